@@ -1,0 +1,1 @@
+"""Safe edits and queries on onnx-ir graphs."""

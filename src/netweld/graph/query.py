@@ -1,0 +1,88 @@
+"""Read-only questions about nodes and values."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+_CONSTANT_DTYPES = {
+    "value_float": np.float32,
+    "value_floats": np.float32,
+    "value_int": np.int64,
+    "value_ints": np.int64,
+}
+
+
+def is_standard(node: ir.Node) -> bool:
+    """Whether the node is an op of ONNX itself, not a namesake from another domain."""
+    return node.domain in ("", "ai.onnx")
+
+
+def is_op(node: ir.Node | None, *op_types: str) -> bool:
+    return node is not None and node.op_type in op_types and is_standard(node)
+
+
+def describe(node: ir.Node) -> str:
+    """The node as an error message names it."""
+    name = node.name or next((output.name for output in node.outputs if output.name), "")
+    return f"{node.op_type} node {name!r}"
+
+
+def input_at(node: ir.Node, index: int) -> ir.Value | None:
+    """An optional input, or None where it is left out."""
+    return node.inputs[index] if index < len(node.inputs) else None
+
+
+def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
+    found = node.attributes.get(name)
+    return default if found is None or found.value is None else found.value
+
+
+def constant_tensor(value: ir.Value | None) -> ir.TensorProtocol | None:
+    """The value's tensor if no caller can change it. Reads no data."""
+    if value is None or value.is_graph_input():
+        return None
+    producer = value.producer()
+    if producer is None:
+        return value.const_value
+    if not is_op(producer, "Constant"):
+        return None
+    for name, found in producer.attributes.items():
+        if found.is_ref():
+            return None
+        if name == "value":
+            return found.as_tensor()
+        if name in _CONSTANT_DTYPES:
+            return ir.Tensor(np.array(found.value, _CONSTANT_DTYPES[name]))
+    return None
+
+
+def constant_array(value: ir.Value | None) -> Array | None:
+    """The value's data if no caller can change it. Callers must not write to it."""
+    tensor = constant_tensor(value)
+    return None if tensor is None else tensor.numpy()
+
+
+def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
+    for found in node.attributes.values():
+        if found.is_ref():
+            continue
+        if found.type == ir.AttributeType.GRAPH:
+            yield found.as_graph()
+        elif found.type == ir.AttributeType.GRAPHS:
+            yield from found.as_graphs()
+
+
+def captured_values(node: ir.Node) -> list[ir.Value]:
+    """The outer values that the node's subgraphs read, in order of first use."""
+    captured: dict[ir.Value, None] = {}
+    for graph in subgraphs(node):
+        local = {*graph.inputs, *graph.initializers.values()}
+        local.update(output for inner in graph for output in inner.outputs)
+        read = [value for inner in graph for value in (*inner.inputs, *captured_values(inner))]
+        captured.update((v, None) for v in (*read, *graph.outputs) if v and v not in local)
+    return list(captured)
