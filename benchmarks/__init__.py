@@ -1,0 +1,1 @@
+"""Models to race, and the scripts that measure netweld against its peers."""

@@ -1,0 +1,47 @@
+"""The arguments that several commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+class Isa(StrEnum):
+    avx512 = "avx512"
+    avx2 = "avx2"
+    neon = "neon"
+    generic = "generic"
+
+
+ModelArgument = Annotated[
+    Path, typer.Argument(metavar="IN", help="An ONNX, TFLite or Circle model.")
+]
+InputShapeOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input-shape",
+        metavar="NAME:DIMS",
+        help="Fix or name an input's dims, as in x:1,3,224,224. May be repeated.",
+    ),
+]
+InputOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input",
+        metavar="NAME=FILE",
+        help="An input's data as a .npy file, or an .npz file of several. May be repeated.",
+    ),
+]
+ThreadsOption = Annotated[
+    int | None, typer.Option(min=1, help="Default: the cores that this process may use.")
+]
+IsaOption = Annotated[
+    Isa | None, typer.Option(case_sensitive=False, help="Default: the best that this CPU has.")
+]
+ReportOption = Annotated[
+    Path | None, typer.Option("--report", metavar="R.html", help="Write a self-contained page.")
+]
+JsonOption = Annotated[
+    bool, typer.Option("--json", help="Print the report's facts as JSON instead of tables.")
+]
