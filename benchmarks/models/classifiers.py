@@ -86,6 +86,6 @@ def efficientnet(case, small):
             y = conv_bn_gated(silu, x, wide) if expansion > 1 else x
             y = conv_bn_gated(silu, y, wide, kernel, 1 if block else stride, groups=wide)
             y = squeeze_excite(y, x.channels // 4, silu, lambda gate: gate.op("Sigmoid"))
-            y = conv_bn(y, channels)
+            y = conv_bn(y, channels, gain=0.3 if block else 1)
             x = y + x if block else y
     return tracer.finish(classifier(conv_bn_gated(silu, x, 4 * x.channels), 10 if small else 1000))

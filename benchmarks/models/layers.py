@@ -16,11 +16,11 @@ def _rms(array):
 def _affine_parameters(tracer, count, gain=1):
     return (
         tracer.weight(tracer.rng.uniform(0.5, 1.2, count) * gain),
-        tracer.weight(tracer.rng.normal(0.3, 0.3, count) * gain),
+        tracer.weight(tracer.rng.normal(0.5, 0.3, count) * gain),
     )
 
 
-def conv(x, channels, kernel=1, stride=1, *, pad=None, dilation=1, groups=1, bias=True):
+def conv(x, channels, kernel=1, stride=1, *, pad=None, dilation=1, groups=1, bias=True, gain=1):
     """Without `pad`, the output is as large as the input divided by the stride."""
     tracer, kernel = x.tracer, _pair(kernel)
     pads = [dilation * (k // 2) for k in kernel] if pad is None else _pair(pad)
@@ -33,7 +33,7 @@ def conv(x, channels, kernel=1, stride=1, *, pad=None, dilation=1, groups=1, bia
     }
     weight = tracer.rng.standard_normal((channels, x.channels // groups, *kernel), np.float32)
     unscaled = tracer.preview("Conv", x.sample, weight, **attributes)
-    scale = 1 / _rms(unscaled)
+    scale = gain / _rms(unscaled)
     parameters = [tracer.weight(weight * scale)]
     if bias:
         # Taking out most of the mean, as a folded BatchNorm does, keeps the input's signal alive.
@@ -57,7 +57,7 @@ def conv_bn(x, *arguments, gain=1, **options):
 
 def conv_bn_gated(activation, x, *arguments, **options):
     """Near 0, SiLU and HardSwish square their input, so a deep stack of them amplifies rounding."""
-    return activation(conv_bn(x, *arguments, gain=4, **options))
+    return activation(conv_bn(x, *arguments, gain=3, **options))
 
 
 def linear(x, features):
@@ -128,7 +128,7 @@ def interpolate(x, height, width, mode):
 
 def squeeze_excite(x, hidden, activation, gate):
     squeezed = activation(conv(x.op("GlobalAveragePool"), hidden))
-    return gate(conv(squeezed, x.channels)) * x
+    return gate(conv(squeezed, x.channels, gain=0.4)) * x
 
 
 def self_attention(x, heads):
