@@ -1,0 +1,117 @@
+"""Floor division in canonical form. Dividing by zero gives zero."""
+
+import math
+import operator
+from collections import Counter
+from functools import lru_cache, reduce
+
+from netweld.dims.polynomial import (
+    Dim,
+    Monomial,
+    Size,
+    atom,
+    constant_term,
+    from_terms,
+    terms_of,
+)
+from netweld.dims.ranges import bounds
+
+_LONGEST_DIVISION = 256
+
+
+def floor_div(numerator: Size, divisor: Size) -> Size:
+    if divisor == 0 or numerator == 0:
+        return 0
+    if not isinstance(numerator, Dim):
+        numerator = operator.index(numerator)
+    if isinstance(divisor, Dim):
+        return _by_formula(numerator, divisor)
+    divisor = operator.index(divisor)
+    if isinstance(numerator, int):
+        return numerator // divisor
+    return _by_constant(numerator, divisor) if divisor > 0 else floor_div(-numerator, -divisor)
+
+
+def ceil_div(numerator: Size, divisor: Size) -> Size:
+    if bounds(divisor)[0] >= 0:
+        return floor_div(numerator + divisor - 1, divisor)
+    return -floor_div(-numerator, divisor)
+
+
+@lru_cache(maxsize=4096)
+def _by_constant(numerator: Dim, divisor: int) -> Size:
+    whole = from_terms({monomial: factor // divisor for monomial, factor in numerator.terms})
+    rest = from_terms({monomial: factor % divisor for monomial, factor in numerator.terms})
+    return whole if isinstance(rest, int) else whole + _reduced(rest, divisor)
+
+
+def _reduced(numerator: Dim, divisor: int) -> Size:
+    """The quotient, where every coefficient is already below the divisor."""
+    common = math.gcd(divisor, *(factor for monomial, factor in numerator.terms if monomial))
+    if common > 1:
+        smaller = from_terms({monomial: factor // common for monomial, factor in numerator.terms})
+        return floor_div(smaller, divisor // common)
+    for monomial, factor in numerator.terms:
+        if factor == 1 and len(monomial) == 1 and monomial[0].kind == "floor":
+            inner, inner_divisor = monomial[0].args
+            if isinstance(inner_divisor, int):
+                others = numerator - from_terms({monomial: 1})
+                return floor_div(inner + others * inner_divisor, inner_divisor * divisor)
+    low, high = bounds(numerator)
+    if high - low < divisor and low // divisor == high // divisor:
+        return int(low // divisor)
+    return atom("floor", numerator, divisor)
+
+
+@lru_cache(maxsize=4096)
+def _by_formula(numerator: Size, divisor: Dim) -> Size:
+    terms = (*terms_of(numerator), *divisor.terms)
+    shared = tuple(reduce(operator.and_, (Counter(monomial) for monomial, _ in terms)).elements())
+    common = math.gcd(*(factor for _, factor in terms))
+    if shared or common > 1:
+        return floor_div(_cancel(numerator, shared, common), _cancel(divisor, shared, common))
+    content = math.gcd(*(factor for _, factor in divisor.terms))
+    quotient = _exact_quotient(numerator, _cancel(divisor, (), content))
+    if quotient is not None:
+        return floor_div(quotient, content)
+    if bounds(numerator)[0] >= 0 and bounds(divisor - numerator)[0] > 0:
+        return 0
+    return atom("floor", numerator, divisor)
+
+
+def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
+    left = list(monomial)
+    for factor in factors:
+        if factor not in left:
+            return None
+        left.remove(factor)
+    return tuple(left)
+
+
+def _cancel(size: Size, shared: Monomial, common: int) -> Size:
+    return from_terms(
+        {_without(monomial, shared) or (): factor // common for monomial, factor in terms_of(size)}
+    )
+
+
+def _exact_quotient(numerator: Size, divisor: Size) -> Size | None:
+    """Polynomial long division; None if it leaves a remainder."""
+    leading, leading_factor = terms_of(divisor)[0]
+    quotient: Size = 0
+    for _ in range(_LONGEST_DIVISION):
+        if numerator == 0:
+            return quotient
+        monomial, factor = terms_of(numerator)[0]
+        rest = _without(monomial, leading)
+        if rest is None or factor % leading_factor:
+            return None
+        step = from_terms({rest: factor // leading_factor})
+        quotient, numerator = quotient + step, numerator - step * divisor
+    return None
+
+
+def can_equal(size: Size, constant: int) -> bool:
+    """False if bounds or divisibility rule the value out, as for 2 * n and 1."""
+    low, high = bounds(size)
+    step = math.gcd(*(factor for monomial, factor in terms_of(size) if monomial))
+    return low <= constant <= high and (step == 0 or (constant - constant_term(size)) % step == 0)

@@ -1,0 +1,255 @@
+"""`Dim`: an interned integer polynomial over atoms (symbols, floors, extrema, opaque sizes)."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+import threading
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal, TypeAlias
+from weakref import WeakValueDictionary
+
+Kind: TypeAlias = Literal["symbol", "floor", "min", "max", "broadcast", "float32"]
+Monomial: TypeAlias = tuple["Atom", ...]
+Term: TypeAlias = tuple[Monomial, int]
+
+_KINDS = ("symbol", "floor", "min", "max", "broadcast", "float32")
+_interning = threading.RLock()
+_atoms: WeakValueDictionary[tuple[Kind, tuple[Any, ...]], Atom] = WeakValueDictionary()
+_dims: WeakValueDictionary[tuple[Term, ...], Dim] = WeakValueDictionary()
+_serials = itertools.count()
+
+
+class Atom:
+    """A factor that the polynomial cannot see into.
+
+    `args` is (name, low, high) for a symbol, (numerator, divisor) for a floor, the operands for
+    min, max and broadcast, and (formula,) for float32.
+    """
+
+    __slots__ = ("__weakref__", "args", "digest", "kind", "opaque", "order", "symbols", "weight")
+
+    def __init__(self, kind: Kind, args: tuple[Any, ...]) -> None:
+        self.kind = kind
+        self.args = args
+        self.digest: int = digest((kind, args))
+        name = args[0] if kind == "symbol" else ""
+        # Digests order atoms the same way in every process; the serial only breaks ties.
+        self.order = (_KINDS.index(kind), name, self.digest, next(_serials))
+        operands = [] if kind == "symbol" else list(_leaves(args))
+        inner = [operand for operand in operands if isinstance(operand, Dim)]
+        self.symbols: frozenset[str] = frozenset(
+            [name] if kind == "symbol" else (name for dim in inner for name in dim.symbols)
+        )
+        self.opaque: bool = kind == "float32" or any(dim.opaque for dim in inner)
+        written = sum(dim.weight - 1 for dim in inner) + len(operands)
+        self.weight: int = 1 + written * (2 if kind == "broadcast" else 1)
+
+
+class Dim:
+    """A size that is not a constant. Build one from `symbol` and arithmetic."""
+
+    __slots__ = ("__weakref__", "cached_bounds", "digest", "opaque", "symbols", "terms", "weight")
+
+    def __init__(self, terms: tuple[Term, ...]) -> None:
+        self.terms = terms
+        self.cached_bounds: tuple[float, float] | None = None
+        atoms = [factor for monomial, _ in terms for factor in monomial]
+        self.digest: int = hash(
+            tuple((factor, *(part.digest for part in monomial)) for monomial, factor in terms)
+        )
+        self.symbols: frozenset[str] = frozenset().union(*(part.symbols for part in atoms))
+        self.opaque: bool = any(part.opaque for part in atoms)
+        self.weight: int = sum(part.weight for part in atoms) + sum(
+            factor != 1 or not monomial for monomial, factor in terms
+        )
+
+    def __add__(self, other: Size) -> Size:
+        return _add(self, other, 1)
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Size) -> Size:
+        return _add(self, other, -1)
+
+    def __rsub__(self, other: Size) -> Size:
+        return _add(other, self, -1)
+
+    def __neg__(self) -> Size:
+        return _add(0, self, -1)
+
+    def __mul__(self, other: Size) -> Size:
+        if other == 1:
+            return self
+        terms: dict[Monomial, int] = {}
+        for right, right_factor in terms_of(other):
+            for left, left_factor in self.terms:
+                monomial = merge(left, right)
+                terms[monomial] = terms.get(monomial, 0) + left_factor * right_factor
+        return from_terms(terms)
+
+    __rmul__ = __mul__
+
+    def __floordiv__(self, other: Size) -> Size:
+        return _floor_div(self, other)
+
+    def __rfloordiv__(self, other: Size) -> Size:
+        return _floor_div(other, self)
+
+    def __mod__(self, other: Size) -> Size:
+        return self - other * (self // other)
+
+    def __rmod__(self, other: Size) -> Size:
+        return other - self * (other // self)
+
+    def __repr__(self) -> str:
+        from netweld.dims.text import render
+
+        return render(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from netweld.dims.serial import from_json, to_json
+
+        return from_json, (to_json(self),)
+
+
+Size: TypeAlias = int | Dim
+
+
+def _floor_div(numerator: Size, divisor: Size) -> Size:
+    from netweld.dims.division import floor_div
+
+    return floor_div(numerator, divisor)
+
+
+def _add(left: Size, right: Size, sign: int) -> Size:
+    if right == 0:
+        return left
+    terms = dict(terms_of(left))
+    for monomial, factor in terms_of(right):
+        terms[monomial] = terms.get(monomial, 0) + sign * factor
+    return from_terms(terms)
+
+
+def _leaves(item: Any) -> Iterator[Any]:
+    if isinstance(item, tuple):
+        for part in item:
+            yield from _leaves(part)
+    else:
+        yield item
+
+
+def digest(item: Any) -> int:
+    """A hash of the structure that, unlike `hash`, is the same in every process."""
+    if isinstance(item, Dim):
+        return item.digest
+    if isinstance(item, tuple):
+        return hash(tuple(map(digest, item)))
+    return zlib.crc32(ascii(item).encode())
+
+
+_atom_order = operator.attrgetter("order")
+
+
+def merge(left: Monomial, right: Monomial) -> Monomial:
+    """The product of two monomials."""
+    return tuple(sorted(left + right, key=_atom_order)) if left and right else left + right
+
+
+def _term_order(term: Term) -> tuple[Any, ...]:
+    """Graded lexicographic, which long division needs; the constant comes last."""
+    return (-len(term[0]), *map(_atom_order, term[0]))
+
+
+def terms_of(size: Size) -> tuple[Term, ...]:
+    if isinstance(size, Dim):
+        return size.terms
+    return (((), operator.index(size)),) if size else ()
+
+
+def from_terms(factors: Mapping[Monomial, int]) -> Size:
+    listed = [term for term in factors.items() if term[1]]
+    if not listed:
+        return 0
+    if len(listed) > 1:
+        listed.sort(key=_term_order)
+    elif not listed[0][0]:
+        return listed[0][1]
+    terms = tuple(listed)
+    found = _dims.get(terms)
+    if found is None:
+        with _interning:
+            found = _dims.setdefault(terms, Dim(terms))
+    return found
+
+
+def intern_atom(kind: Kind, args: tuple[Any, ...]) -> Atom:
+    found = _atoms.get((kind, args))
+    if found is None:
+        with _interning:
+            found = _atoms.setdefault((kind, args), Atom(kind, args))
+    return found
+
+
+def atom(kind: Kind, *args: Any) -> Dim:
+    """The formula that is this one atom. The arguments must already be canonical."""
+    dim = from_terms({(intern_atom(kind, args),): 1})
+    assert isinstance(dim, Dim)
+    return dim
+
+
+def as_atom(size: Size) -> Atom | None:
+    """The atom, if the formula is nothing else."""
+    if isinstance(size, Dim) and len(size.terms) == 1:
+        monomial, factor = size.terms[0]
+        if factor == 1 and len(monomial) == 1:
+            return monomial[0]
+    return None
+
+
+def atoms_of(size: Size) -> Iterator[Atom]:
+    """Every atom, nested ones included, innermost first."""
+    for monomial, _ in terms_of(size):
+        for part in monomial:
+            for operand in _leaves(part.args):
+                if isinstance(operand, Dim):
+                    yield from atoms_of(operand)
+            yield part
+
+
+def constant_term(size: Size) -> int:
+    terms = terms_of(size)
+    return terms[-1][1] if terms and not terms[-1][0] else 0
+
+
+def symbol(name: str, low: int = 0, high: int | None = None) -> Dim:
+    """An unknown integer from `low` to `high`, both included."""
+    return atom("symbol", name, low, high)
+
+
+def symbol_name(size: Size) -> str | None:
+    """The name, if the size is a bare symbol."""
+    found = as_atom(size)
+    return found.args[0] if found and found.kind == "symbol" else None
+
+
+def symbols(size: Size) -> frozenset[str]:
+    return size.symbols if isinstance(size, Dim) else frozenset()
+
+
+def is_opaque(size: Size) -> bool:
+    """Whether the size can be evaluated but not written as integer arithmetic."""
+    return isinstance(size, Dim) and size.opaque
+
+
+def weight(size: Size) -> int:
+    """About how many names, numbers and calls it takes to write the size."""
+    return size.weight if isinstance(size, Dim) else 1
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    result: Size = 1
+    for size in sizes:
+        result = result * size
+    return result
