@@ -1,0 +1,198 @@
+"""Runs nodes, graphs and functions."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from netweld.errors import InputError, ModelError, NetweldError, UnsupportedError
+from netweld.evaluate.functions import Functions, called_graph
+from netweld.evaluate.reference import ReferenceKernel
+from netweld.evaluate.registry import CORRECTIONS, GUARDS, Kernel, Op, Scope
+from netweld.evaluate.signatures import attribute_value, densified, read_only, signature
+from netweld.graph.query import Array
+
+_HALF_FLOATS = ("float16", "bfloat16")
+
+
+class Operator:
+    """One node, ready to run any number of times and from any thread."""
+
+    def __init__(
+        self, node: onnx.NodeProto, opsets: Mapping[str, int], functions: Functions | None = None
+    ) -> None:
+        self.inputs, self.outputs = list(node.input), list(node.output)
+        self.captured: set[str] = set()
+        self._subject = f"{node.op_type} node {node.name or next(filter(None, node.output), '')!r}"
+        functions = functions or {}
+        function = functions.get((node.domain, node.op_type, node.overload))
+        self._body: Graph | None = None
+        if function is not None:
+            own = {opset.domain: opset.version for opset in function.opset_import}
+            self._body = Graph(called_graph(function, node), {**opsets, **own}, functions)
+            return
+        try:
+            self._prepare(node, opsets, functions)
+        except NetweldError:
+            raise
+        except Exception as error:
+            raise UnsupportedError(f"{self._subject} cannot be run: {_gist(error)}") from error
+
+    def _prepare(
+        self, node: onnx.NodeProto, opsets: Mapping[str, int], functions: Functions
+    ) -> None:
+        domain = "" if node.domain == "ai.onnx" else node.domain
+        opset = opsets.get(domain, 1)
+        found = signature(domain, node.op_type, opset)
+        if found is None and not domain and node.op_type == "LayerNormalization":
+            found = signature(domain, node.op_type, 17)  # runtimes had it before ONNX did
+        if found is None:
+            name = f"{domain}.{node.op_type}" if domain else f"{node.op_type} at opset {opset}"
+            raise UnsupportedError(f"{self._subject} cannot be run: {name} is an unknown op")
+        self._signature = found
+        attributes = dict(found.defaults)
+        for attribute in node.attribute:
+            if attribute.type == onnx.AttributeProto.GRAPH:
+                attributes[attribute.name] = graph = Graph(attribute.g, opsets, functions)
+                self.captured |= graph.captured
+            else:
+                attributes[attribute.name] = attribute_value(attribute)
+        wanted = max((index + 1 for index, name in enumerate(node.output) if name), default=0)
+        self._op = Op(node.op_type, opset, attributes, len(node.output))
+        self._wanted = wanted
+        correction = None if domain else CORRECTIONS.get(node.op_type)
+        self._guard = None if domain else GUARDS.get(node.op_type)
+        self._widens = correction is not None and correction.widens
+        self._kernel: Kernel = correction.kernel if correction else ReferenceKernel(node, opsets)
+
+    def run(self, feeds: Scope) -> list[Any]:
+        """One result per output, from the node's inputs and captured values by name."""
+        try:
+            inputs = [feeds[name] if name else None for name in self.inputs]
+        except KeyError as error:
+            raise InputError(f"{self._subject} needs a value for {error}") from None
+        if self._body is not None:
+            return self._body({}, inputs)[: len(self.outputs)]
+        try:
+            with np.errstate(all="ignore"):
+                return self._compute(inputs, feeds)
+        except NetweldError:
+            raise
+        except NotImplementedError as error:
+            raise UnsupportedError(f"{self._subject} cannot be run: {_gist(error)}") from error
+        except MemoryError as error:
+            raise InputError(f"{self._subject} runs out of memory: {error}") from error
+        except Exception as error:
+            raise InputError(f"{self._subject} fails on its input: {_gist(error)}") from error
+
+    def _compute(self, inputs: list[Any], scope: Scope) -> list[Any]:
+        inputs = [np.asarray(x) if isinstance(x, np.generic) else x for x in inputs]
+        dtypes = self._signature.bind(inputs)
+        op = dataclasses.replace(self._op, scope=scope) if self.captured else self._op
+        if self._guard is not None:
+            self._guard(op, *inputs)
+        if self._widens:
+            inputs = [_widened(array) for array in inputs]
+        results = self._kernel(op, *inputs)
+        if not isinstance(results, tuple):
+            results = (results,)
+        if len(results) < self._wanted:
+            raise NotImplementedError(f"only {len(results)} of its outputs can be computed")
+        typed = [
+            self._signature.typed(index, result, dtypes)
+            for index, result in enumerate(results[: op.outputs])
+        ]
+        return typed + [None] * (op.outputs - len(typed))
+
+
+class Graph:
+    """A sorted graph, ready to run. It drops each value after its last reader."""
+
+    def __init__(
+        self, proto: onnx.GraphProto, opsets: Mapping[str, int], functions: Functions
+    ) -> None:
+        self.inputs = [info.name for info in proto.input]
+        self._outputs = [info.name for info in proto.output]
+        self._output_types = [info.type.tensor_type for info in proto.output]
+        self.constants = _constants(proto)
+        self._operators = [Operator(node, opsets, functions) for node in proto.node]
+        last_reader = {
+            name: index
+            for index, operator in enumerate(self._operators)
+            for name in (*operator.outputs, *operator.inputs, *operator.captured)
+        }
+        computed = {name for operator in self._operators for name in operator.outputs}
+        local = {"", *self.inputs, *self.constants, *computed}
+        self.captured = {*last_reader, *self._outputs} - local
+        self._expiring: list[list[str]] = [[] for _ in self._operators]
+        for name in computed.difference(self._outputs, [""]):
+            self._expiring[last_reader[name]].append(name)
+
+    def __call__(self, outer: Scope, inputs: Sequence[Any]) -> list[Any]:
+        values = {name: outer[name] for name in self.captured}
+        # A function's caller may leave out trailing inputs.
+        values.update(dict.fromkeys(self.inputs))
+        values.update(self.constants)
+        values.update(zip(self.inputs, inputs, strict=False))
+        return self.run(values)
+
+    def run(self, values: dict[str, Any]) -> list[Any]:
+        for operator, expiring in zip(self._operators, self._expiring, strict=True):
+            values.update(zip(operator.outputs, operator.run(values), strict=False))
+            for name in expiring:
+                values.pop(name, None)
+        return [values[name] for name in self._outputs]
+
+    def empty_stack(self, output: int) -> Array:
+        declared = self._output_types[output]
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type or onnx.TensorProto.FLOAT)
+        return np.empty([0, *(max(dim.dim_value, 0) for dim in declared.shape.dim)], dtype)
+
+
+class Interpreter:
+    """A model with sorted nodes and embedded weights, ready to run."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        opsets = {
+            "" if opset.domain == "ai.onnx" else opset.domain: opset.version
+            for opset in model.opset_import
+        }
+        functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self._graph = Graph(model.graph, opsets, functions)
+        for name in sorted(self._graph.captured):
+            raise ModelError(f"nothing defines {name!r}")
+
+    def run(self, feeds: Scope) -> list[Any]:
+        values = {**self._graph.constants, **feeds}
+        for name in self._graph.inputs:
+            if name not in values:
+                raise InputError(f"the input {name!r} is not fed")
+        return self._graph.run(values)
+
+
+def run_model(model: onnx.ModelProto, feeds: Scope) -> list[Any]:
+    return Interpreter(model).run(feeds)
+
+
+def _constants(graph: onnx.GraphProto) -> dict[str, Any]:
+    constants = {sparse.values.name: densified(sparse) for sparse in graph.sparse_initializer}
+    for tensor in graph.initializer:
+        if onnx.external_data_helper.uses_external_data(tensor):
+            raise ModelError(f"the external data of tensor {tensor.name!r} is not loaded")
+        constants[tensor.name] = read_only(onnx.numpy_helper.to_array(tensor))
+    return constants
+
+
+def _widened(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.itemsize == 2 and value.dtype.name in _HALF_FLOATS:
+        return value.astype(np.float32)
+    return value
+
+
+def _gist(error: BaseException) -> str:
+    """The innermost cause in one short line: onnx.reference wraps and prints whole arrays."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:200]

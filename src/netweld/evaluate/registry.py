@@ -1,0 +1,95 @@
+"""The table of ops that netweld computes itself, and what such an op is given."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from netweld.graph.query import Array
+from netweld.limits import MAX_TENSOR_BYTES
+
+Scope = Mapping[str, Any]
+Kernel = Callable[..., Any]
+_K = TypeVar("_K", bound=Kernel)
+
+
+class Subgraph(Protocol):
+    """The value of a graph attribute."""
+
+    def __call__(self, outer: Scope, inputs: Sequence[Any]) -> list[Any]: ...
+
+    def empty_stack(self, output: int) -> Array:
+        """What stacking an output over no iterations gives."""
+
+
+@dataclass(frozen=True)
+class Op:
+    """A node as its kernel sees it. Absent attributes have their default at the node's opset."""
+
+    op_type: str
+    opset: int
+    attributes: Mapping[str, Any]
+    outputs: int
+    scope: Scope = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> Any:
+        return self.attributes[name]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self.attributes.get(name, default)
+
+
+@dataclass(frozen=True)
+class Correction:
+    kernel: Kernel
+    widens: bool
+
+
+CORRECTIONS: dict[str, Correction] = {}
+GUARDS: dict[str, Kernel] = {}
+
+
+def replaces(*op_types: str, widens: bool = False) -> Callable[[_K], _K]:
+    """Registers `kernel(op, *inputs)`, which returns one result or a tuple of them.
+
+    With `widens`, 16-bit floats arrive as float32. Results get the schema's dtype either way.
+    """
+
+    def register(kernel: _K) -> _K:
+        CORRECTIONS.update(dict.fromkeys(op_types, Correction(kernel, widens)))
+        return kernel
+
+    return register
+
+
+def guards(*op_types: str) -> Callable[[_K], _K]:
+    """Registers `guard(op, *inputs)`, which raises on input that onnx.reference would let by."""
+
+    def register(guard: _K) -> _K:
+        GUARDS.update(dict.fromkeys(op_types, guard))
+        return guard
+
+    return register
+
+
+def require(condition: object, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)
+
+
+def check_size(shape: Sequence[int], dtype: DTypeLike) -> None:
+    """Refuses a result past the size limit before any memory is spent on it."""
+    sizes = [int(size) for size in shape]
+    require(min(sizes, default=0) >= 0, f"the result would have the negative shape {sizes}")
+    require(
+        math.prod(filter(None, sizes)) * np.dtype(dtype).itemsize <= MAX_TENSOR_BYTES,
+        f"a result of shape {sizes} is above the size limit of {MAX_TENSOR_BYTES >> 30} GiB",
+    )
+
+
+def normal_axis(axis: int, rank: int) -> int:
+    require(-rank <= axis < rank, f"axis {axis} is out of range for rank {rank}")
+    return int(axis) % rank
