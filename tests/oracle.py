@@ -9,6 +9,8 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import onnxruntime
 
+onnxruntime.set_default_logger_severity(4)
+
 AGREEMENT = 2e-4
 
 

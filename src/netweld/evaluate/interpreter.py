@@ -10,7 +10,7 @@ import onnx
 from netweld.errors import InputError, ModelError, NetweldError, UnsupportedError
 from netweld.evaluate.functions import Functions, called_graph
 from netweld.evaluate.reference import ReferenceKernel
-from netweld.evaluate.registry import CORRECTIONS, GUARDS, Kernel, Op, Scope
+from netweld.evaluate.registry import CORRECTIONS, Kernel, Op, Scope
 from netweld.evaluate.signatures import attribute_value, densified, read_only, signature
 from netweld.graph.query import Array
 
@@ -60,12 +60,14 @@ class Operator:
             else:
                 attributes[attribute.name] = attribute_value(attribute)
         wanted = max((index + 1 for index, name in enumerate(node.output) if name), default=0)
-        self._op = Op(node.op_type, opset, attributes, len(node.output))
+        reference = ReferenceKernel(node, opsets)
+        self._op = Op(node.op_type, opset, attributes, len(node.output), reference)
         self._wanted = wanted
         correction = None if domain else CORRECTIONS.get(node.op_type)
-        self._guard = None if domain else GUARDS.get(node.op_type)
         self._widens = correction is not None and correction.widens
-        self._kernel: Kernel = correction.kernel if correction else ReferenceKernel(node, opsets)
+        self._kernel: Kernel = correction.kernel if correction else _uncorrected
+        if correction is None:
+            reference.load()
 
     def run(self, feeds: Scope) -> list[Any]:
         """One result per output, from the node's inputs and captured values by name."""
@@ -91,8 +93,6 @@ class Operator:
         inputs = [np.asarray(x) if isinstance(x, np.generic) else x for x in inputs]
         dtypes = self._signature.bind(inputs)
         op = dataclasses.replace(self._op, scope=scope) if self.captured else self._op
-        if self._guard is not None:
-            self._guard(op, *inputs)
         if self._widens:
             inputs = [_widened(array) for array in inputs]
         results = self._kernel(op, *inputs)
@@ -174,6 +174,10 @@ class Interpreter:
 
 def run_model(model: onnx.ModelProto, feeds: Scope) -> list[Any]:
     return Interpreter(model).run(feeds)
+
+
+def _uncorrected(op: Op, *inputs: Any) -> Any:
+    return op.reference(*inputs)
 
 
 def _constants(graph: onnx.GraphProto) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from netweld.graph.query import Array
-from netweld.limits import MAX_TENSOR_BYTES
+from netweld.limits import MAX_RANK, MAX_TENSOR_BYTES
 
 Scope = Mapping[str, Any]
 Kernel = Callable[..., Any]
@@ -33,6 +33,7 @@ class Op:
     opset: int
     attributes: Mapping[str, Any]
     outputs: int
+    reference: Kernel  # onnx.reference's own op, for the cases that it gets right
     scope: Scope = field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Any:
@@ -49,7 +50,6 @@ class Correction:
 
 
 CORRECTIONS: dict[str, Correction] = {}
-GUARDS: dict[str, Kernel] = {}
 
 
 def replaces(*op_types: str, widens: bool = False) -> Callable[[_K], _K]:
@@ -65,16 +65,6 @@ def replaces(*op_types: str, widens: bool = False) -> Callable[[_K], _K]:
     return register
 
 
-def guards(*op_types: str) -> Callable[[_K], _K]:
-    """Registers `guard(op, *inputs)`, which raises on input that onnx.reference would let by."""
-
-    def register(guard: _K) -> _K:
-        GUARDS.update(dict.fromkeys(op_types, guard))
-        return guard
-
-    return register
-
-
 def require(condition: object, fault: str) -> None:
     if not condition:
         raise ValueError(fault)
@@ -82,6 +72,7 @@ def require(condition: object, fault: str) -> None:
 
 def check_size(shape: Sequence[int], dtype: DTypeLike) -> None:
     """Refuses a result past the size limit before any memory is spent on it."""
+    require(len(shape) <= MAX_RANK, f"rank {len(shape)} is above the limit of {MAX_RANK}")
     sizes = [int(size) for size in shape]
     require(min(sizes, default=0) >= 0, f"the result would have the negative shape {sizes}")
     require(
@@ -93,3 +84,10 @@ def check_size(shape: Sequence[int], dtype: DTypeLike) -> None:
 def normal_axis(axis: int, rank: int) -> int:
     require(-rank <= axis < rank, f"axis {axis} is out of range for rank {rank}")
     return int(axis) % rank
+
+
+def integers(array: Array | Sequence[int]) -> list[int]:
+    """The elements of an input or attribute that holds axes, sizes or positions."""
+    values = np.asarray(array)
+    require(values.dtype.kind in "iu" or not values.size, f"it needs integers, not {values.dtype}")
+    return [int(value) for value in values.ravel().tolist()]

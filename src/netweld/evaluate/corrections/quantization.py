@@ -1,0 +1,60 @@
+"""Integer ops. Sums go through float64, which holds them exactly and has a fast product."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+
+from netweld.evaluate.corrections.convolution import conv
+from netweld.evaluate.registry import Op, normal_axis, replaces
+from netweld.graph.query import Array
+
+
+@replaces("QuantizeLinear")
+def quantize_linear(op: Op, x: Array, scale: Array, zero: Array | None = None) -> Any:
+    named = onnx.helper.tensor_dtype_to_np_dtype(op.get("output_dtype") or onnx.TensorProto.UINT8)
+    dtype = np.dtype(named) if zero is None else zero.dtype
+    if dtype.kind not in "iu" or op.get("block_size") or op.get("precision") or scale.itemsize < 4:
+        return op.reference(x, scale, zero)
+    axis = normal_axis(op.get("axis", 1), x.ndim) if scale.size > 1 else 0
+    steps = np.rint(x / _along(scale, axis, x.ndim))
+    return _saturated(steps if zero is None else steps + _along(zero, axis, x.ndim), dtype)
+
+
+@replaces("ConvInteger")
+def conv_integer(
+    op: Op, x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None
+) -> Array:
+    return conv(op, _centred(x, x_zero, 1), _centred(w, w_zero, 0)).astype(np.int32)
+
+
+@replaces("QLinearConv")
+def qlinear_conv(op: Op, *inputs: Any) -> Array:
+    x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, *bias = inputs
+    sums = conv(op, _centred(x, x_zero, 1), _centred(w, w_zero, 0), *bias)
+    factor = _along(x_scale * w_scale / y_scale, 1, x.ndim)
+    return _saturated(np.rint(sums.astype(np.float32) * factor) + y_zero, y_zero.dtype)
+
+
+@replaces("MatMulInteger")
+def matmul_integer(
+    op: Op, a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None
+) -> Any:
+    sums = _centred(a, a_zero, a.ndim - 2) @ _centred(b, b_zero, b.ndim - 1)
+    return sums.astype(np.int64)  # the schema's int32 then wraps, as the op does
+
+
+def _along(parameter: Array, axis: int, rank: int) -> Array:
+    if parameter.size == 1:
+        return parameter.reshape(())
+    return parameter if parameter.ndim > 1 else parameter.reshape(-1, *[1] * (rank - 1 - axis))
+
+
+def _centred(x: Array, zero: Array | None, axis: int) -> Array:
+    wide = x.astype(np.float64)
+    return wide if zero is None else wide - _along(zero, axis, x.ndim)
+
+
+def _saturated(values: Array, dtype: np.dtype[Any]) -> Array:
+    limits = np.iinfo(dtype)
+    return np.asarray(np.fmin(np.fmax(values, limits.min), limits.max)).astype(dtype)
