@@ -1,0 +1,109 @@
+"""Turn measured results into the tables of docs/performance.md and the README's chart."""
+
+import argparse
+import json
+import re
+from pathlib import Path
+
+from benchmarks.chart import draw_chart
+from benchmarks.results import lead, mean_lead, times
+from benchmarks.sets import OTHERS, SETS, set_of
+
+START, END = "<!-- results: written by benchmarks.publish -->", "<!-- end of results -->"
+_NAMES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "litert": "LiteRT"}
+
+
+def grouped(results):
+    """Races by set title, then by model, then by thread count."""
+    groups = {each.title: {name: {} for name in each.models} for each in [*SETS.values(), OTHERS]}
+    for race in results.get("races", {}).values():
+        models = groups[set_of(race["model"]).title]
+        models.setdefault(race["model"], {})[race["threads"]] = race
+    return {
+        title: {name: races for name, races in models.items() if races}
+        for title, models in groups.items()
+        if any(models.values())
+    }
+
+
+def _table(headers, rows):
+    rule = ["---"] + ["---:"] * (len(headers) - 1)
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [headers, rule, *rows])
+
+
+def _milliseconds(race, name):
+    engine = race["engines"].get(name)
+    if engine is None:
+        return "failed" if "failed" in race or name in race.get("left_out", ()) else ""
+    figure = f"{engine['milliseconds']:.{3 if engine['milliseconds'] < 999 else 4}g}"
+    return figure + {True: "", False: " (wrong)", None: " (unchecked)"}[engine["agrees"]]
+
+
+def _race_table(models):
+    races = [race for by_threads in models.values() for race in by_threads.values()]
+    engines = list(dict.fromkeys(name for race in races for name in race["engines"]))
+    headers, means, rows = ["Model"], ["**Geometric mean**"], [[name] for name in models]
+    for threads in sorted({race["threads"] for race in races}):
+        headers += [f"{_NAMES.get(name, name)} ms" for name in engines]
+        headers.append(f"Speed, {threads} thread{'s' * (threads > 1)}")
+        column = [by_threads.get(threads, {"engines": {}}) for by_threads in models.values()]
+        for row, race in zip(rows, column, strict=True):
+            row += [*(_milliseconds(race, name) for name in engines), times(lead(race))]
+        means += [""] * len(engines) + [f"**{times(mean_lead(column))}**"]
+    return _table(headers, [*rows, means])
+
+
+def _setting(results):
+    machine = results["machine"]
+    versions = {
+        _NAMES.get(name, name): engine["version"]
+        for race in results.get("races", {}).values()
+        for name, engine in race["engines"].items()
+    }
+    software = "".join(f", {name} {version}" for name, version in versions.items())
+    return (
+        f"{machine['cpu']}, {machine['cores']} cores, {machine['system']}, "
+        f"Python {machine['python']}{software}.\n"
+        "Speed is netweld's over the fastest peer on that model; below 1x is a loss."
+    )
+
+
+def markdown(results):
+    parts = [_setting(results)]
+    for title, models in grouped(results).items():
+        parts += [f"### {title}", _race_table(models)]
+    if "scaling" in results:
+        rows = [[title, times(speed)] for title, speed in results["scaling"].items()]
+        parts += ["### Scaling", _table(["Comparison", "Speed per image"], rows)]
+    for model, engines in results.get("startup", {}).items():
+        rows = [
+            [_NAMES.get(title, title), f"{each['seconds']:.2f}", f"{each['megabytes']:.0f}"]
+            for title, each in engines.items()
+        ]
+        headers = ["Engine", "Seconds", "Peak MB"]
+        parts += [f"### From a new process to the first result of {model}", _table(headers, rows)]
+    return "\n\n".join(parts)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.publish", description=__doc__)
+    parser.add_argument("results", type=Path)
+    parser.add_argument("--page", type=Path, help="a Markdown file whose results are replaced")
+    parser.add_argument("--chart", type=Path, help="an SVG file to write")
+    arguments = parser.parse_args()
+
+    results = json.loads(arguments.results.read_text())
+    if arguments.chart:
+        models = next(iter(grouped(results).values()))
+        arguments.chart.write_text(draw_chart(models, results["machine"]["cpu"]))
+    if arguments.page is None:
+        print(markdown(results))
+        return
+    section = f"{START}\n\n{markdown(results)}\n\n{END}"
+    old = arguments.page.read_text() if arguments.page.exists() else ""
+    new, found = re.subn(f"{START}.*{END}", lambda _: section, old, flags=re.DOTALL)
+    arguments.page.write_text(new if found else f"{old}\n{section}\n")
+
+
+if __name__ == "__main__":
+    main()
