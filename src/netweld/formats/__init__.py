@@ -8,7 +8,7 @@ from netweld.formats.dispatch import (
     source_files,
     source_format,
 )
-from netweld.formats.files import write_atomically
+from netweld.files import write_atomically
 from netweld.formats.onnx.write import to_proto
 
 __all__ = [

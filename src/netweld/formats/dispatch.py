@@ -7,7 +7,7 @@ import onnx
 import onnx_ir as ir
 
 from netweld.errors import InputError, ModelError, UnsupportedError
-from netweld.formats.files import write_atomically
+from netweld.files import write_atomically
 from netweld.formats.impostors import refuse_impostor
 from netweld.formats.onnx import read, write
 from netweld.formats.onnx.external import DATA_FILES

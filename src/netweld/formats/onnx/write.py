@@ -11,7 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from netweld.errors import ModelError
-from netweld.formats.files import write_atomically, write_together
+from netweld.files import write_atomically, write_together
 from netweld.formats.onnx import stand_ins, walk
 from netweld.formats.onnx.external import DATA_FILES, MODEL_FILE
 from netweld.formats.onnx.read import TRAINING_INFO
