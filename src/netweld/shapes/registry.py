@@ -1,0 +1,20 @@
+"""The table of shape rules for the ops of the standard domain."""
+
+from collections.abc import Callable, Sequence
+
+from netweld.shapes.facts import Fact
+from netweld.shapes.site import Site
+
+Rule = Callable[[Site], Fact | Sequence[Fact]]
+
+RULES: dict[str, Rule] = {}
+
+
+def rule(*op_types: str) -> Callable[[Rule], Rule]:
+    """Register a function that gives the facts of a node's outputs, in order."""
+
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(op_types, function))
+        return function
+
+    return register
