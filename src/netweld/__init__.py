@@ -1,5 +1,39 @@
 """A neural-network optimizer and CPU compiler."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from netweld.errors import NetweldError
 
-__all__ = ["NetweldError"]
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from netweld.formats import ModelSource
+    from netweld.pipeline.optimize import Result
+    from netweld.shapes import InputShapes
+
+__all__ = ["NetweldError", "optimize"]
+
+
+def optimize(
+    model: ModelSource,
+    input_shapes: InputShapes | None = None,
+    skip: Iterable[str] = (),
+    *,
+    opset: int | None = None,
+    fold_limit: int = 16384,
+    freeze_initializers: bool = False,
+) -> Result:
+    """A smaller model that gives the same answers, to `save`, `to_proto` or print.
+
+    `model` is a path, bytes or an `onnx.ModelProto`, and is never changed. `input_shapes` fixes or
+    renames input dims, and `skip` names rules to leave out. `opset` upgrades the model first.
+    One constant fold adds at most `fold_limit` bytes. `freeze_initializers` treats initializers
+    that are also inputs as constants.
+    """
+    from netweld.pipeline import optimize as pipeline
+
+    rules = pipeline.rule_names(skip)
+    options = pipeline.Options(input_shapes, rules, opset, fold_limit, freeze_initializers)
+    return pipeline.optimize(model, options)

@@ -86,3 +86,44 @@ def captured_values(node: ir.Node) -> list[ir.Value]:
         read = [value for inner in graph for value in (*inner.inputs, *captured_values(inner))]
         captured.update((v, None) for v in (*read, *graph.outputs) if v and v not in local)
     return list(captured)
+
+
+def use_count(value: ir.Value) -> int:
+    """Reads of the value, inside subgraphs too. Being a graph output counts as one."""
+    # `Value.uses()` copies the list, which is quadratic on a constant that every node shares.
+    return len(value._uses) + value.is_graph_output()
+
+
+def is_read_only_by(value: ir.Value, *readers: ir.Node) -> bool:
+    return not value.is_graph_output() and all(use.node in readers for use in value._uses)
+
+
+def sole_reader(value: ir.Value) -> ir.Node | None:
+    """The node that makes the only use of the value."""
+    if value.is_graph_output() or use_count(value) != 1:
+        return None
+    return value.uses()[0].node
+
+
+def operands(node: ir.Node) -> list[ir.Value]:
+    """The inputs that are not left out."""
+    return [value for value in node.inputs if value is not None]
+
+
+def has_reference_attribute(node: ir.Node) -> bool:
+    """Whether an attribute comes from the caller of the enclosing function."""
+    return any(found.is_ref() for found in node.attributes.values())
+
+
+def graphs_within(graph: ir.Graph) -> list[ir.Graph]:
+    """The graph and all graphs nested in it, outer ones first."""
+    found = [graph]
+    for outer in found:
+        found.extend(inner for node in outer for inner in subgraphs(node))
+    return found
+
+
+def is_sparse(value: ir.Value | None) -> bool:
+    """Whether the value is a constant that reads as dense but is stored sparse."""
+    tensor = constant_tensor(value)
+    return tensor is not None and "netweld.sparse" in tensor.meta

@@ -1,0 +1,164 @@
+"""Load a model, rewrite it, and hand back the result with an account of what happened."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import onnx
+import onnx_ir as ir
+
+from netweld import formats, shapes
+from netweld.errors import InputError, UnsupportedError
+from netweld.formats.tflite.records import file_record, is_flatbuffer_graph
+from netweld.graph.query import graphs_within, is_op
+from netweld.rewrite import DEFAULT_FOLD_LIMIT, Applied, NearMiss, rewrite
+from netweld.rewrite.driver import Progress
+from netweld.rewrite.interface import (
+    freeze_overridable,
+    overridable_initializers,
+    refresh_notes,
+    training_values_pinned,
+)
+from netweld.rewrite.upgrade import upgrade_opset
+
+
+@dataclass(frozen=True)
+class Options:
+    input_shapes: shapes.InputShapes | None = None
+    skip: tuple[str, ...] = ()
+    opset: int | None = None
+    fold_limit: int = DEFAULT_FOLD_LIMIT
+    freeze_initializers: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.fold_limit, int) or self.fold_limit < 0:
+            raise InputError(f"the fold limit is a number of bytes, not {self.fold_limit!r}")
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """An optimized model. Printing it shows what changed, by op and by rule."""
+
+    model: ir.Model
+    options: Options
+    ops_before: Counter[str]
+    ops_after: Counter[str]
+    """Nodes in subgraphs and functions count; Constant nodes do not."""
+    applied: list[Applied]
+    declined: list[NearMiss]
+    overridable: list[str]
+    """Initializers that are also graph inputs, and so were not treated as constants."""
+    notes: list[str]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, whole or not at all. The suffix picks the format."""
+        suffix = formats.format_for(path, formats.source_format(self.model))
+        formats.save(self.as_onnx() if suffix == ".onnx" else self.model, path)
+
+    def to_proto(self) -> onnx.ModelProto:
+        """The model as ONNX, holding all of its weights."""
+        return formats.to_proto(self.as_onnx())
+
+    def as_onnx(self) -> ir.Model:
+        if formats.source_format(self.model) == ".onnx":
+            return self.model
+        from netweld import convert
+
+        options = Options(None, self.options.skip, self.options.opset, self.options.fold_limit)
+        return optimize_model(convert.to_onnx(self.model), options).model
+
+    def rule_counts(self) -> Counter[str]:
+        return Counter(entry.rule for entry in self.applied)
+
+    def op_rows(self) -> list[tuple[str, int, int]]:
+        """Each op with its count before and after, the largest saving first."""
+        ops = self.ops_before | self.ops_after
+        rows = [(op, self.ops_before[op], self.ops_after[op]) for op in ops]
+        return sorted(rows, key=lambda row: (row[2] - row[1], row[0]))
+
+    def __repr__(self) -> str:
+        return f"<optimized model: {self.ops_before.total()} -> {self.ops_after.total()} nodes>"
+
+    def __str__(self) -> str:
+        total = ("Total", self.ops_before.total(), self.ops_after.total())
+        parts = [_table([("Op", "Before", "After"), *self.op_rows(), total])]
+        if self.applied:
+            parts.append(_table([("Rule", "Applied"), *self.rule_counts().most_common()]))
+        if self.overridable:
+            parts.append(
+                f"Initializers that are also inputs stay, as a caller may override them: "
+                f"{len(self.overridable)}.\nTo fold them, pass --freeze-initializers "
+                "(freeze_initializers=True)."
+            )
+        return "\n\n".join(parts + self.notes)
+
+
+def optimize(
+    source: formats.ModelSource,
+    options: Options,
+    *,
+    max_rewrites: int | None = None,
+    progress: Progress | None = None,
+) -> Result:
+    model = formats.load(source)
+    return optimize_model(model, options, max_rewrites=max_rewrites, progress=progress)
+
+
+def optimize_model(
+    model: ir.Model,
+    options: Options,
+    *,
+    max_rewrites: int | None = None,
+    progress: Progress | None = None,
+) -> Result:
+    """Changes `model`. With `max_rewrites=0`, only what the options ask for happens to it."""
+    is_onnx = formats.source_format(model) == ".onnx"
+    before = count_ops(model)
+    if options.freeze_initializers:
+        freeze_overridable(model)
+    if options.input_shapes:
+        if not is_onnx:
+            raise UnsupportedError("input shapes cannot be changed in a TFLite or Circle file")
+        shapes.set_input_shapes(model, options.input_shapes)
+    if options.opset is not None and is_onnx:
+        upgrade_opset(model, options.opset)
+    with training_values_pinned(model):
+        log = rewrite(
+            model,
+            skip=options.skip,
+            fold_limit=options.fold_limit,
+            max_rewrites=max_rewrites,
+            progress=progress,
+        )
+    if is_onnx:
+        refresh_notes(model, log.facts, inputs_changed=bool(options.input_shapes))
+    overridable = [value.name or "" for value in overridable_initializers(model)]
+    after = count_ops(model)
+    return Result(model, options, before, after, log.applied, log.declined, overridable, log.notes)
+
+
+def rule_names(skip: str | Iterable[str]) -> tuple[str, ...]:
+    """One name is as good as a list of them."""
+    return (skip,) if isinstance(skip, str) else tuple(skip)
+
+
+def count_ops(model: ir.Model) -> Counter[str]:
+    roots = [model.graph, *(function.graph for function in model.functions.values())]
+    if is_flatbuffer_graph(model):
+        roots = file_record(model).graphs
+    nodes = (node for root in roots for graph in graphs_within(root) for node in graph)
+    return Counter(
+        node.op_type if node.domain in ("", "tflite") else f"{node.domain}.{node.op_type}"
+        for node in nodes
+        if not is_op(node, "Constant")
+    )
+
+
+def _table(rows: Sequence[Sequence[object]]) -> str:
+    # An op's name comes from the model, so its control characters are spelled out.
+    cells = [[repr(str(cell))[1:-1] for cell in row] for row in rows]
+    first, *others = (max(map(len, column)) for column in zip(*cells, strict=True))
+    return "\n".join(
+        "  ".join([name.ljust(first), *map(str.rjust, counts, others)]) for name, *counts in cells
+    )

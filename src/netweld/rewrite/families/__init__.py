@@ -1,0 +1,1 @@
+"""The rules for standard ONNX ops, one family to a module."""

@@ -1,0 +1,31 @@
+"""Dead code."""
+
+import onnx_ir as ir
+
+from netweld.graph.query import graphs_within, is_sparse, subgraphs, use_count
+from netweld.rewrite.context import Context
+from netweld.rewrite.registry import ANY_OP, Outcome, Replacement, is_pure, rule
+
+
+@rule(ANY_OP)
+def remove_dead_nodes(node: ir.Node, context: Context) -> Outcome:
+    """op(x), read by nothing  ->  nothing
+
+    A custom op may have side effects, so it stays. So does every graph input.
+    """
+    if any(map(use_count, node.outputs)):
+        return None
+    nested = (graph for branch in subgraphs(node) for graph in graphs_within(branch))
+    return Replacement() if all(is_pure(inner) for graph in nested for inner in graph) else None
+
+
+@rule(scope="graph")
+def remove_dead_initializers(node: ir.Node, context: Context) -> Outcome:
+    """an initializer read by nothing  ->  nothing
+
+    One that is also a graph input stays, and so does a sparse one.
+    """
+    assert node.graph is not None
+    initializers = node.graph.initializers.values()
+    dead = [v for v in initializers if not (use_count(v) or v.is_graph_input() or is_sparse(v))]
+    return Replacement({value: value for value in dead}) if dead else None

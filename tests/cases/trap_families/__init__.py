@@ -1,0 +1,1 @@
+"""The traps, by subject. Importing a module registers its traps."""
