@@ -1,7 +1,7 @@
 """Operator codes and the names that nodes go by."""
 
 from netweld.formats.tflite import schema
-from netweld.formats.tflite.records import CUSTOM_DOMAIN, DOMAIN, Dialect, Table, text
+from netweld.formats.tflite.records import CUSTOM_DOMAIN, DOMAIN, Dialect, FileRecord, Table, text
 
 _LARGEST_DEPRECATED_CODE = 127
 
@@ -29,3 +29,13 @@ def new_code(op_type: str, version: int) -> Table:
         builtin_code=number,
         version=version,
     )
+
+
+def shared_code(file: FileRecord, op_type: str, version: int) -> Table:
+    """The file's code for a builtin op, which is added if it has none."""
+    for code in [*(file.table["operator_codes"] or ()), *file.added_codes]:
+        if domain_and_type(code) == (DOMAIN, op_type) and code["version"] == version:
+            found: Table = code
+            return found
+    file.added_codes.append(new_code(op_type, version))
+    return file.added_codes[-1]

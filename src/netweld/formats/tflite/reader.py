@@ -22,6 +22,7 @@ from netweld.formats.tflite.subgraph_reader import SubgraphReader, indices, item
 from netweld.formats.tflite.trailer import find_trailer
 
 _IR_VERSION = 10
+_COMPILED_FOR_NPU = "ethos-u"
 _COMPRESSION_METADATA = b"COMPRESSION_METADATA"
 """TFLite Micro's index of compressed weights, which names tensors and buffers by position."""
 
@@ -59,6 +60,8 @@ def read_model(data: bytes) -> ir.Model:
         graph.opset_imports.update({DOMAIN: 1, CUSTOM_DOMAIN: 1})
         if is_compressed:
             subgraph_record(graph).frozen_because = "its weights are compressed"
+        if any(node.op_type == _COMPILED_FOR_NPU for node in graph):
+            subgraph_record(graph).frozen_because = "its NPU code relies on its memory plan"
 
     used = {tensor.buffer for graph in graphs for tensor in subgraph_record(graph).tensors}
     used.update(unnamed_metadata, (buffer for _, buffer in metadata))
@@ -77,6 +80,8 @@ def read_model(data: bytes) -> ir.Model:
         trailer_position=trailer_position,
         operator_names=_operator_names(graphs[0]),
     )
+    for graph in graphs:
+        subgraph_record(graph).file = model.meta[RECORD]
     return model
 
 

@@ -44,6 +44,8 @@ class Buffer:
     data: Array | None = None
     by_offset: bool = False
     """Stored after the flatbuffer, as in files above 2 GB."""
+    tensor_count: int = 0
+    """How many tensors of the file, as it was read, share the data."""
 
 
 @dataclass(eq=False)
@@ -84,11 +86,12 @@ class SubgraphRecord:
     """In the file's order, as `tensors` is."""
     spare_tensors: set[TensorRecord]
     """Tensors that the file lists although nothing uses them."""
+    file: "FileRecord" = field(init=False, repr=False)
     frozen_because: str | None = None
     """Why no rule may touch the subgraph."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Signature:
     table: Table
     tensors: dict[str, list[TensorRecord]]
@@ -111,6 +114,7 @@ class FileRecord:
     trailer_position: int
     operator_names: list[str]
     """The main subgraph's node names in the file's order, which origins refer to."""
+    added_codes: list[Table] = field(default_factory=list)
 
 
 def is_flatbuffer_graph(model: ir.Model) -> bool:

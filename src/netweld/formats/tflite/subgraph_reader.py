@@ -94,7 +94,9 @@ class SubgraphReader:
         if table["buffer"] == 0 and not buffers:
             return TensorRecord(table, Buffer())
         user = f"tensor {text(table['name'])!r}"
-        return TensorRecord(table, item_at(buffers, table["buffer"], "buffer", user))
+        buffer = item_at(buffers, table["buffer"], "buffer", user)
+        buffer.tensor_count += 1
+        return TensorRecord(table, buffer)
 
     def _link_block_parameters(self, record: TensorRecord) -> None:
         details = (record.table["quantization"] or {}).get("details")
