@@ -14,7 +14,7 @@ from benchmarks.sets import SETS, set_of
 from netweld import NetweldError, formats
 from netweld.bench.engines import PEERS
 from netweld.bench.race import race
-from netweld.bench.samples import complete_feeds
+from netweld.check import feeds as samples
 
 _KEPT = ("version", "milliseconds", "netweld_speed", "error", "agrees")
 
@@ -46,12 +46,13 @@ def find_models(folders, wanted):
 
 
 def race_one(path, threads, peers, rounds):
+    model = formats.load(path)
     if entry := read_index(path.parent).get(path.stem):
         feeds = make_feeds(entry["cases"][0])
     else:
-        feeds = complete_feeds(formats.load(path), {})
+        feeds = samples.make_feeds(model)[0]
     peers = peers or set_of(path.stem).peers
-    facts = race(path, path.suffix.lower(), feeds, threads=threads, peers=peers, rounds=rounds)
+    facts = race(path, model, feeds, threads=threads, peers=peers, rounds=rounds)
     return {
         "model": path.stem,
         "threads": threads,

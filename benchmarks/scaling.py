@@ -6,11 +6,12 @@ from pathlib import Path
 
 from benchmarks.cases import make_feeds, normal, read_index
 from benchmarks.results import add_output_option, record, times
-from netweld import NetweldError
-from netweld.bench.agreement import error_of, expected_outputs
+from netweld import NetweldError, formats
+from netweld.bench.agreement import expected_outputs
 from netweld.bench.engines import Entrant
 from netweld.bench.rounds import alternate, speed_over
 from netweld.bench.worker import Worker, outputs
+from netweld.check import measure
 
 
 def entrant(folder, name, *, engine="netweld", threads=1, batch=1, **options):
@@ -43,8 +44,10 @@ def speed_per_image(variant, baseline, rounds):
         }
         for worker in workers.values():
             worker.load()
-            expected = expected_outputs(worker.entrant.model, ".onnx", worker.entrant.feeds, 2)
-            if (error := error_of(worker.call(outputs), expected.outputs)) > expected.tolerance:
+            expected = expected_outputs(formats.load(worker.entrant.model), worker.entrant.feeds)
+            if (
+                error := measure.error(worker.call(outputs), expected.outputs)
+            ) > expected.tolerance:
                 raise SystemExit(f"{worker.entrant.model}: the error is {error:.1e}")
         seconds = alternate(workers, rounds, lambda _: None)
     images = len(variant.feeds["input"]) / len(baseline.feeds["input"])

@@ -15,6 +15,11 @@ from netweld.errors import NetweldError
 
 # Each is the function of that name in the module of that name, in the order of `--help`.
 COMMANDS: list[str] = [
+    "demo",
+    "optimize",
+    "shapes",
+    "run",
+    "bench",
 ]
 
 app = typer.Typer(

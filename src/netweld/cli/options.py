@@ -6,6 +6,9 @@ from typing import Annotated
 
 import typer
 
+from netweld.cli.terminal import printable
+from netweld.errors import InputError
+
 
 class Isa(StrEnum):
     avx512 = "avx512"
@@ -45,3 +48,15 @@ ReportOption = Annotated[
 JsonOption = Annotated[
     bool, typer.Option("--json", help="Print the report's facts as JSON instead of tables.")
 ]
+
+
+def parse_input_shapes(flags: list[str] | None) -> dict[str, list[int | str]] | None:
+    """A flag that cannot be read is wrong usage. Without flags, onnx is not imported."""
+    if not flags:
+        return None
+    from netweld.shapes import parse_input_shape_flags
+
+    try:
+        return parse_input_shape_flags(flags)
+    except InputError as error:
+        raise typer.BadParameter(printable(error), param_hint="--input-shape") from error

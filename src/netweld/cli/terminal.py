@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from rich.console import Console
@@ -62,3 +62,9 @@ def progress(activity: str) -> Iterator[Callable[[str], None]]:
     """Show a spinner while stderr is a terminal. Yields a function that changes its text."""
     with Console(stderr=True).status(Text(printable(activity)), refresh_per_second=4) as status:
         yield lambda text: status.update(Text(printable(text)))
+
+
+def say_numpy_ops(counts: Mapping[str, int]) -> None:
+    if counts:
+        listed = ", ".join(f"{printable(op)} ({count})" for op, count in counts.items())
+        say(f"These ops have no kernel and run in NumPy: {listed}")

@@ -1,0 +1,1 @@
+"""A fair race between netweld and its peers: own processes, checked outputs, alternating rounds."""

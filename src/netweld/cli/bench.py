@@ -1,0 +1,161 @@
+"""`netweld bench`"""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from netweld.cli.options import (
+    InputOption,
+    InputShapeOption,
+    IsaOption,
+    JsonOption,
+    ModelArgument,
+    ReportOption,
+    ThreadsOption,
+    parse_input_shapes,
+)
+from netweld.cli.terminal import progress, say, say_numpy_ops, show, show_json, show_table
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from netweld.shapes import InputShapes
+
+_ORIGINS_SHOWN = 6
+
+
+def bench(
+    source: ModelArgument,
+    against: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PEERS",
+            help="Any of onnxruntime,openvino,litert, or none. Default: those installed.",
+        ),
+    ] = None,
+    profile: Annotated[
+        bool, typer.Option("--profile", help="List each step with its time and rate.")
+    ] = False,
+    inputs: InputOption = None,
+    input_shape: InputShapeOption = None,
+    threads: ThreadsOption = None,
+    isa: IsaOption = None,
+    winograd: Annotated[bool, typer.Option(help="Allow Winograd convolutions.")] = True,
+    rounds: Annotated[int, typer.Option(min=1, help="Turns that each engine takes.")] = 7,
+    report: ReportOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check a model's outputs, then time it against other runtimes."""
+    peers = _parse_peers(against)
+    input_shapes = parse_input_shapes(input_shape)
+
+    from netweld import formats
+    from netweld.bench.race import race
+    from netweld.runtime.threads import available_cores
+
+    with progress("Reading the model") as update:
+        model = formats.load(source)
+        facts = race(
+            source,
+            model,
+            _feeds(model, inputs, input_shapes),
+            threads=threads or available_cores(),
+            peers=peers,
+            rounds=rounds,
+            options={"isa": isa and isa.value, "winograd": winograd},
+            profile=profile or as_json or report is not None,
+            on_progress=update,
+        )
+        if as_json or report is not None:
+            import netweld
+            from netweld.cli.optimize_facts import rewrite_facts
+
+            update("Collecting the rewrites")
+            facts |= rewrite_facts(netweld.optimize(source))
+
+    for name, reason in facts["left_out"].items():
+        say(f"{name} is left out: {reason}")
+    say_numpy_ops(facts["compiled"]["numpy_ops"])
+    if report is not None:
+        from netweld.report import write_report
+
+        write_report(facts, report)
+    if as_json:
+        show_json(facts)
+        return
+    if profile:
+        _show_profile(facts["profile"])
+    _show_race(facts)
+
+
+def _feeds(
+    model: "ir.Model", flags: list[str] | None, input_shapes: "InputShapes | None"
+) -> dict[str, Any]:
+    """`input_shapes` only sizes the made-up data: every engine gets the file as it is."""
+    from netweld.check.feeds import FeedMaker, check_given
+    from netweld.cli.feeds import read_feeds
+    from netweld.shapes import set_input_shapes
+
+    set_input_shapes(model, input_shapes)
+    given = read_feeds(flags, [str(value.name) for value in model.graph.inputs])
+    check_given(model, given)
+    maker = FeedMaker(model)
+    if maker.is_dynamic and not given:
+        say("The input sizes are made up. Choose them with --input-shape.")
+    return next(maker.candidates(0, given))
+
+
+def _parse_peers(flags: list[str] | None) -> list[str] | None:
+    from netweld.bench.engines import PEERS
+
+    if flags is None:
+        return None
+    names = ",".join(flags).lower().replace(",", " ").split()
+    for name in names:
+        if name not in (*PEERS, "none"):
+            message = f"{name!r} is none of {', '.join(PEERS)}"
+            raise typer.BadParameter(message, param_hint="--against")
+    return [name for name in names if name != "none"]
+
+
+def _show_race(facts: dict[str, Any]) -> None:
+    show(f"{facts['machine']['cpu']}, threads: {facts['threads']}, rounds: {facts['rounds']}")
+    for name, tensor in facts["inputs"].items():
+        show(f"Input {name!r}: {tensor['dtype']} {tensor['shape']}")
+    show(facts["check"]["message"] + "\n")
+    headers = ["Engine", "Version", "Median ms", "Best ms", "netweld's speed", "Error"]
+    rows = [
+        (
+            name,
+            engine["version"],
+            f"{engine['milliseconds']:.3f}",
+            f"{min(engine['round_milliseconds']):.3f}",
+            "" if name == "netweld" else f"{engine['netweld_speed']:.2f}x",
+            ("" if engine["error"] is None else f"{engine['error']:.1e}")
+            + (" (disagrees)" if engine["agrees"] is False else ""),
+        )
+        for name, engine in facts["engines"].items()
+    ]
+    show_table(headers, rows, right=headers[2:])
+
+
+def _show_profile(profile: dict[str, Any]) -> None:
+    headers = ["Step", "Algorithm", "ms", "GFLOP/s", "Of peak", "Original nodes"]
+    rows = [
+        (
+            step["op"],
+            step["algorithm"],
+            f"{step['milliseconds']:.3f}",
+            f"{step['gflops']:.1f}" if step["gflops"] else "",
+            f"{step['share_of_peak']:.0%}" if step["gflops"] else "",
+            _abridged(step["origins"]),
+        )
+        for step in profile["steps"]
+    ]
+    show_table(headers, rows, right=headers[2:5])
+    show(f"\nOne core's measured peak is {profile['core_peak_gflops']:.0f} GFLOP/s.\n")
+
+
+def _abridged(names: list[str]) -> str:
+    more = len(names) - _ORIGINS_SHOWN
+    return ", ".join(names[:_ORIGINS_SHOWN]) + (f" and {more} more" if more > 0 else "")
