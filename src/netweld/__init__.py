@@ -9,11 +9,13 @@ from netweld.errors import NetweldError
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
+    import onnx
+
     from netweld.formats import ModelSource
     from netweld.pipeline.optimize import Result
     from netweld.shapes import InputShapes
 
-__all__ = ["NetweldError", "optimize"]
+__all__ = ["NetweldError", "infer_shapes", "optimize"]
 
 
 def optimize(
@@ -37,3 +39,14 @@ def optimize(
     rules = pipeline.rule_names(skip)
     options = pipeline.Options(input_shapes, rules, opset, fold_limit, freeze_initializers)
     return pipeline.optimize(model, options)
+
+
+def infer_shapes(model: ModelSource, input_shapes: InputShapes | None = None) -> onnx.ModelProto:
+    """A copy of the model whose `value_info` and outputs give each dim as a number or a formula.
+
+    A formula is a Python expression over the names of the input dims. `input_shapes` fixes or
+    renames those first. A contradiction raises a `NetweldError` that names the node.
+    """
+    from netweld.pipeline import shapes as pipeline
+
+    return pipeline.infer_shapes(model, input_shapes).to_proto()

@@ -18,6 +18,7 @@ COMMANDS: list[str] = [
     "demo",
     "optimize",
     "shapes",
+    "shapes",
     "run",
     "bench",
 ]

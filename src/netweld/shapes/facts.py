@@ -29,7 +29,11 @@ INTEGER_RANGES = {
     _TYPE.UINT32: (0, 2**32 - 1),
     _TYPE.UINT64: (0, 2**64 - 1),
 }
-FLOAT_TYPES = {_TYPE.FLOAT16: np.float16, _TYPE.FLOAT: np.float32, _TYPE.DOUBLE: np.float64}
+FLOAT_TYPES: dict[ir.DataType, type[np.floating[Any]]] = {
+    _TYPE.FLOAT16: np.float16,
+    _TYPE.FLOAT: np.float32,
+    _TYPE.DOUBLE: np.float64,
+}
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,7 @@ class Fact:
 
     @staticmethod
     def of_constant(tensor: ir.TensorProtocol) -> Fact:
-        return Fact(tensor.dtype, tensor.shape.numpy(), constant=tensor)
+        return Fact(tensor.dtype, tuple(tensor.shape.numpy()), constant=tensor)
 
     @property
     def has_elements(self) -> bool:

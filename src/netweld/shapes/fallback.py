@@ -36,6 +36,8 @@ def infer_with_onnx(site: Site) -> list[Fact]:
     except onnx.checker.ValidationError:
         raise Unknown from None  # the checker is stricter than runtimes are
     except onnx.shape_inference.InferenceError as error:
+        if tokens:
+            raise Unknown from None  # some of ONNX's rules refuse any size they cannot read
         site.fail(str(error))
     return [
         _fact_of(site, index, inferred.get(name, onnx.TypeProto()), tokens)
@@ -47,7 +49,7 @@ def _type_of(fact: Fact, tokens: dict[str, Size]) -> onnx.TypeProto:
     """The fact as a type, with a formula's text standing in for it."""
     if fact.dtype is None or fact.shape is None:
         raise Unknown
-    tokens.update((str(size), size) for size in fact.shape)
+    tokens.update((str(size), size) for size in fact.shape if not isinstance(size, int))
     shape = [size if isinstance(size, int) else str(size) for size in fact.shape]
     return onnx.helper.make_tensor_type_proto(fact.dtype, shape)
 

@@ -12,6 +12,7 @@ from netweld.dims.polynomial import atoms_of, constant_term
 from netweld.shapes.ledger import Domain, Ledger
 from netweld.shapes.symbols import Symbols
 
+_LARGEST_INT64 = 2**63 - 1
 _MOST_CASE_SPLITS = 3
 _MOST_ALIAS_STEPS = 8
 
@@ -54,6 +55,8 @@ class Knowledge:
         gap = left - right
         if isinstance(gap, int):
             return gap >= 0
+        if isinstance(left, int) and left >= _LARGEST_INT64:
+            return True  # models write it for "no limit", and no size is larger
         if gap not in self._proofs:
             self._proofs[gap] = self._never_negative(gap) or self._never_negative(
                 self.resolve(left) - self.resolve(right)

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 import onnx_ir as ir
 
 from netweld.errors import ModelError
-from netweld.graph.query import describe, is_standard
+from netweld.graph.query import describe, graphs_within, is_standard, subgraphs
+from netweld.limits import MAX_NESTING
 from netweld.shapes.facts import Fact
 from netweld.shapes.fallback import infer_with_onnx
 from netweld.shapes.knowledge import Knowledge
@@ -16,10 +17,8 @@ from netweld.shapes.registry import RULES
 from netweld.shapes.signatures import signature
 from netweld.shapes.site import Site, Unknown
 
-MAX_NESTING = 48
+_DEEPEST = 2 * MAX_NESTING  # subgraphs and function calls together
 MAX_NESTED_VISITS = 500_000  # calls within calls multiply; past this, bodies are not entered
-
-_UNKNOWN = Fact()
 
 
 @dataclass
@@ -49,7 +48,7 @@ class Scope:
         if fact is not None:
             return fact
         if value.producer() is not None or value.const_value is None or value.is_graph_input():
-            return _UNKNOWN
+            return Fact()
         fact = self.facts[value] = Fact.of_constant(value.const_value)
         return fact
 
@@ -85,6 +84,7 @@ class Scope:
         except ModelError:
             if not self.may_not_run:
                 raise
+            self._forget_bodies(node)
             results = ()
         for index, value in enumerate(node.outputs):
             self.facts[value] = results[index] if index < len(results) else Fact()
@@ -103,9 +103,16 @@ class Scope:
             self, knowledge=knowledge, may_assume=False, may_not_run=True, depth=self.depth + 1
         )
 
+    def _forget_bodies(self, node: ir.Node) -> None:
+        """A loop that was given up halfway leaves facts that hold only on its first trip."""
+        for graph in (inner for body in subgraphs(node) for inner in graphs_within(body)):
+            self.subscopes.pop(graph, None)
+            for value in (*graph.inputs, *(value for inner in graph for value in inner.outputs)):
+                self.facts.pop(value, None)
+
     def _spend(self, visits: int) -> None:
         self.budget.visits -= visits + 1
-        if self.depth >= MAX_NESTING or self.budget.visits < 0:
+        if self.depth >= _DEEPEST or self.budget.visits < 0:
             raise Unknown
 
     def _results(self, node: ir.Node) -> Sequence[Fact]:
@@ -122,11 +129,12 @@ class Scope:
                 site.fail(fault)
             results = (rule or infer_with_onnx)(site)
         except Unknown as unknown:
+            self._forget_bodies(node)
             if function is not None:
                 return ()
             shape = None if unknown.rank is None else (None,) * unknown.rank
             return [site.tensor(shape, output=index) for index in range(len(node.outputs))]
-        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             # Operands too odd for any check in the rule, such as a constant with too few bytes.
             raise ModelError(f"{describe(node)} is malformed: {error}") from error
         return [results] if isinstance(results, Fact) else results

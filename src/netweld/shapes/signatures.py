@@ -54,7 +54,7 @@ def signature(domain: str, op_type: str, opset: int) -> Signature | None:
         schema.max_input,
         schema.max_output,
         tuple(name for name, formal in schema.attributes.items() if formal.required),
-        {name: int(formal.type) for name, formal in schema.attributes.items()},
+        {name: formal.type.value for name, formal in schema.attributes.items()},
         tuple(_output_type(schema, formal) for formal in schema.outputs),
     )
 

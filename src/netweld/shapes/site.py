@@ -13,6 +13,7 @@ from netweld.dims.constraints import Relation
 from netweld.dims.polynomial import as_atom
 from netweld.errors import ModelError
 from netweld.graph.query import describe
+from netweld.limits import MAX_NODE_OUTPUTS, MAX_RANK
 from netweld.shapes.facts import (
     INTEGER_RANGES,
     Element,
@@ -28,7 +29,6 @@ from netweld.shapes.symbols import MAX_FORMULA_WEIGHT
 if TYPE_CHECKING:
     from netweld.shapes.scope import Scope
 
-_LONGEST_LIST = 4096
 _LARGEST_SIZE = 2**63 - 1
 
 
@@ -100,10 +100,12 @@ class Site:
         if fact.values is not None:
             return fact.values
         length = None if fact.shape is None else dims.product(fact.shape)
-        if not isinstance(length, int) or length > _LONGEST_LIST:
+        if not isinstance(length, int) or length > MAX_NODE_OUTPUTS:
             raise Unknown(rank)
         if fact.constant is not None:
             return tuple(fact.constant.numpy().ravel().tolist())
+        if length > 2 * MAX_RANK:
+            raise Unknown(rank)
         return (None,) * length
 
     def axes(
@@ -272,6 +274,8 @@ class Site:
         if shape is None:
             return Fact(dtype)
         sizes = tuple(map(self._dim, shape))
+        if len(sizes) > MAX_RANK:
+            return Fact(dtype)
         if elements is None or not can_track(dtype, sizes):
             return Fact(dtype, sizes)
         kept = tuple(None if is_oversized(item) else item for item in elements)

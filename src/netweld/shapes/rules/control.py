@@ -131,15 +131,16 @@ def loop(site: Site) -> list[Fact]:
     initial = [site.fact(index) for index in range(2, len(site.inputs))]
     site.check(len(site.node.outputs) >= len(initial), "it has fewer outputs than carried values")
     declared = [value.shape for value in site.attribute("body").inputs[:2]]
+    site.check(len(declared) == 2, "its body must take the trip's number and a condition")
     goes_on: list[Size | None] = []
 
     def trip(carried: list[Fact]) -> list[Fact]:
         # ONNX Runtime gives these two the rank that the body declares for them.
         shapes = [None if shape is None else (1,) * min(len(shape), 1) for shape in declared]
-        counters = zip(
-            shapes, (site.fresh(), 1), (ir.DataType.INT64, ir.DataType.BOOL), strict=False
-        )
-        control = [site.tensor(shape, [value], dtype=dtype) for shape, value, dtype in counters]
+        control = [
+            site.tensor(shapes[0], [site.fresh()], dtype=ir.DataType.INT64),
+            site.tensor(shapes[1], [1], dtype=ir.DataType.BOOL),
+        ]
         again, *results = _enter(site, "body", [*control, *carried], len(site.node.outputs) + 1)
         goes_on.append(again.single)
         return results

@@ -47,7 +47,15 @@ def identity(site: Site) -> Fact:
     *("Sigmoid", "Softplus", "Softsign", "Swish", "Tanh", "ThresholdedRelu"),
     *("BitwiseNot", "Erf", "Exp", "Expm1", "IsInf", "IsNaN", "Log", "Log1p", "RegexFullMatch"),
     *("GroupNormalization", "LRN", "MeanVarianceNormalization"),
-    *("CumProd", "CumSum", "ReverseSequence", "RotaryEmbedding", "TensorScatter", "Trilu"),
+    *(
+        "CumProd",
+        "CumSum",
+        "LogCumSumExp",
+        "ReverseSequence",
+        "RotaryEmbedding",
+        "TensorScatter",
+        "Trilu",
+    ),
 )
 def same_shape(site: Site) -> Fact:
     return site.tensor(site.fact().shape)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from functools import reduce
 
 import numpy as np
 import onnx_ir as ir
@@ -101,11 +102,13 @@ def _float_range_length(site: Site, start: Element, limit: Element, step: Elemen
     if isinstance(start, float) and isinstance(limit, float) and isinstance(step, float):
         number = FLOAT_TYPES[site.output_dtype() or ir.DataType.FLOAT]
         with np.errstate(all="ignore"):
-            narrow = float((number(limit) - number(start)) / number(step))
-        wide = (limit - start) / step
-        if not math.isfinite(narrow) or not math.isfinite(wide):
+            span = number(limit) - number(start)
+            # As ONNX Runtime divides, then in the tensor's own type, then in double.
+            quotients = float(span) / step, float(span / number(step)), (limit - start) / step
+        if not all(map(math.isfinite, quotients)):
             return None
-        return site.disputed(max(math.ceil(wide), 0), max(math.ceil(narrow), 0))
+        lengths: list[Size] = [max(math.ceil(quotient), 0) for quotient in quotients]
+        return reduce(site.disputed, lengths)
     dtype = ir.DataType.DOUBLE
     steps = elements.float_operation(
         "div", dtype, elements.float_operation("sub", dtype, limit, start), step

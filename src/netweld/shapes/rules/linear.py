@@ -23,11 +23,12 @@ def matmul(site: Site) -> Fact:
 
 @rule("Gemm")
 def gemm(site: Site) -> Fact:
-    rows, inner = site.shape(0, rank=2)[:: -1 if site.attribute("transA") else 1]
+    left = site.shape(0, rank=2 if site.opset < 29 else None, min_rank=1)
+    *rows, inner = (*left[:-2], *left[-2:][::-1]) if site.attribute("transA") else left
     depth, columns = site.shape(1, rank=2)[:: -1 if site.attribute("transB") else 1]
     site.unify(inner, depth, "the inner sizes")
-    stretch_operand(site, 2, (rows, columns))
-    return site.tensor((rows, columns))
+    stretch_operand(site, 2, (*rows, columns))
+    return site.tensor((*rows, columns))
 
 
 @rule("Det")
@@ -44,7 +45,7 @@ def _einsum_term(site: Site, text: str) -> tuple[str, bool, str]:
 
 @rule("Einsum")
 def einsum(site: Site) -> Fact:
-    operands, arrow, output = site.attribute("equation").replace(" ", "").partition("->")
+    operands, arrow, output = site.attribute("equation", "").replace(" ", "").partition("->")
     terms = operands.split(",")
     site.check(len(terms) == len(site.inputs), f"its equation is for {len(terms)} inputs")
     sizes: dict[str, Size] = {}

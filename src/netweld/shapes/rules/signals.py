@@ -51,7 +51,9 @@ def fourier(site: Site) -> Fact:
 def short_time_fourier(site: Site) -> Fact:
     batch, samples, *_ = site.shape(min_rank=2)
     step, given_length = site.fact(1).single, site.optional(3)
-    length = site.shape(2, rank=1)[0] if site.optional(2) else given_length and given_length.single
+    length = given_length.single if given_length else None
+    if site.optional(2):
+        (length,) = site.shape(2, rank=1)
     frames = None
     if step is not None and length is not None:
         site.require_at_least(step, 1, "its frame_step")
