@@ -63,7 +63,7 @@ def save_arrays(arrays: Arrays, path: Path) -> None:
     if path.suffix.lower() != ".npy":
         write_atomically(path, lambda file: _write_archive(arrays, file))
     elif len(arrays) == 1:
-        write_atomically(path, lambda file: np.save(file, *arrays.values()))
+        write_atomically(path, lambda file: np.save(file, next(iter(arrays.values()))))
     else:
         raise InputError(f"{path} can hold one array, not {len(arrays)}: save to an .npz file")
 
