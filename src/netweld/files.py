@@ -4,7 +4,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -42,8 +42,13 @@ def write_together(files: Mapping[Path, Content]) -> None:
 
 def _scratch_beside(path: Path, cleanup: ExitStack) -> Path:
     scratch = path.with_name(f".netweld-{secrets.token_hex(8)}.tmp")
-    cleanup.callback(lambda: os.path.lexists(scratch) and scratch.unlink())
+    cleanup.callback(_discard, scratch)
     return scratch
+
+
+def _discard(scratch: Path) -> None:
+    with suppress(OSError):  # it was moved into place, or never made
+        scratch.unlink()
 
 
 def _write_draft(draft: Path, content: Content, destination: Path) -> None:

@@ -1,5 +1,6 @@
 """Files to and from the graph, losing nothing."""
 
+from netweld.files import write_atomically
 from netweld.formats.dispatch import (
     ModelSource,
     format_for,
@@ -8,7 +9,6 @@ from netweld.formats.dispatch import (
     source_files,
     source_format,
 )
-from netweld.files import write_atomically
 from netweld.formats.onnx.write import to_proto
 
 __all__ = [

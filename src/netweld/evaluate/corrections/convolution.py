@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from netweld.evaluate.corrections.windows import Axis, geometry, padded, per_axis, taps
+from netweld.evaluate.corrections.windows import Axis, geometry, interior, padded, per_axis, taps
 from netweld.evaluate.registry import Op, check_size, replaces, require
 from netweld.graph.query import Array
 
@@ -34,7 +34,7 @@ def conv(op: Op, x: Array, w: Array, bias: Array | None = None) -> Array:
     else:
         y = np.zeros((len(x), *filters.shape[:2], columns[-1]), x.dtype)
         for tap, cut in taps(axes):
-            y += np.ascontiguousarray(filters[(..., *tap)]) @ source[cut].reshape(columns)
+            y += np.ascontiguousarray(filters[tap]) @ source[cut].reshape(columns)
     return _with_bias(y.reshape(len(x), len(w), *sizes), bias)
 
 
@@ -72,9 +72,9 @@ def conv_transpose(op: Op, x: Array, w: Array, bias: Array | None = None) -> Arr
     columns = x.reshape(len(x), groups, len(w) // groups, math.prod(x.shape[2:]))
     filters = w.reshape(groups, len(w) // groups, *w.shape[1:])
     for tap, cut in taps(axes):
-        product = np.ascontiguousarray(filters[(..., *tap)]).swapaxes(1, 2) @ columns
+        product = np.ascontiguousarray(filters[tap]).swapaxes(1, 2) @ columns
         y[cut] += product.reshape(len(x), channels, *x.shape[2:])
-    return _with_bias(y[(..., *(slice(a.before, a.before + a.size) for a in axes))], bias)
+    return _with_bias(y[interior(axes)], bias)
 
 
 def _transposed_geometry(op: Op, sizes: tuple[int, ...], kernel: tuple[int, ...]) -> list[Axis]:

@@ -53,7 +53,7 @@ def range_(op: Op, start: Array, limit: Array, delta: Array) -> Array:
 
 
 @replaces("OneHot")
-def one_hot(op: Op, indices: Array, depth: Array, values: Array) -> Array:
+def one_hot(op: Op, indices: Array, depth: Array, values: Array) -> Any:
     size = int(depth.item())
     require(size > 0, "the depth is not positive")
     check_size([*indices.shape, size], values.dtype)

@@ -66,7 +66,7 @@ def _scatter(op: Op, x: Array, indices: Array, updates: Array, where: tuple[Arra
 def _along_axis(op: Op, x: Array, indices: Array) -> tuple[Array, ...]:
     require(indices.ndim == x.ndim, "the indices and the data differ in rank")
     axis = normal_axis(op["axis"], x.ndim)
-    where = list(np.indices(indices.shape, sparse=True))
+    where: list[Array] = list(np.indices(indices.shape, sparse=True))
     where[axis] = _checked(indices, x.shape[axis])
     return tuple(where)
 

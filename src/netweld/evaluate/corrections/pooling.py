@@ -42,6 +42,11 @@ def max_pool(op: Op, x: Array) -> Any:
 @replaces("AveragePool", widens=True)
 def average_pool(op: Op, x: Array) -> Any:
     axes = geometry(op, x.shape[2:], op["kernel_shape"])
+    if op.get("count_include_pad") and not op.get("pads") and any(map(_disputed, axes)):
+        raise NotImplementedError(
+            "ONNX's tests and ONNX Runtime disagree on the divisor of a dilated window "
+            "that overhangs an input with no pads"
+        )
     counts = []
     for axis in axes:
         # What ceil_mode adds past the pads never counts.
@@ -50,6 +55,10 @@ def average_pool(op: Op, x: Array) -> Any:
         counts.append(((positions >= low) & (positions < axis.size + high)).sum(axis=1))
     divisor = np.maximum(functools.reduce(np.multiply.outer, counts), 1)
     return _reduce(x, axes, np.add, 0) / divisor.astype(x.dtype)
+
+
+def _disputed(axis: Axis) -> bool:
+    return axis.dilation > 1 and axis.reach() > axis.before + axis.size + axis.after
 
 
 @replaces("LpPool", widens=True)

@@ -90,7 +90,7 @@ def recurrent(op: Op, x: Array, w: Array, r: Array, *optional: Any) -> tuple[Arr
     ]
     size = r.shape[-1]
     if op.get("layout"):
-        x, *initial = (a if a is None else a.swapaxes(0, 1) for a in (x, *initial))
+        x, initial = x.swapaxes(0, 1), [s if s is None else s.swapaxes(0, 1) for s in initial]
     steps, batch, width = x.shape
     state_shape = (len(backward), batch, size)
     require(w.shape == (len(backward), gates * size, width), f"W of shape {w.shape} does not fit")

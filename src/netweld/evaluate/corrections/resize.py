@@ -119,7 +119,7 @@ def _stretches(
 def _nearest(op: Op, x: Array, axis: int, at: Array, stretch: _Stretch) -> Array:
     before_opset_11 = "ceil" if stretch.scale < 1 else "floor"
     picked = _ROUNDINGS[op.get("nearest_mode", before_opset_11)](at)
-    return np.take(x, picked.astype(np.intp), axis, mode="clip")
+    return np.asarray(np.take(x, picked.astype(np.intp), axis, mode="clip"))
 
 
 def _interpolate(op: Op, x: Array, axis: int, at: Array, stretch: _Stretch) -> Array:

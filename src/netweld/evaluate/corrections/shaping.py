@@ -81,7 +81,7 @@ def slice_(
         # Python would give nothing for a backward slice that starts before the first element.
         start = max(start, -x.shape[axis])
         cuts[axis] = slice(start, None if end in _TO_THE_END else end, step)
-    return x[(*(cuts.get(axis, slice(None)) for axis in range(x.ndim)), ...)]
+    return np.asarray(x[tuple(cuts.get(axis, slice(None)) for axis in range(x.ndim))])
 
 
 @replaces("Split")

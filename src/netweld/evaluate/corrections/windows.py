@@ -73,15 +73,20 @@ def padded(x: Array, axes: Sequence[Axis], fill: Any) -> Array:
     shape = [*x.shape[:2], *(a.size + sum(w) for a, w in zip(axes, widths, strict=True))]
     check_size(shape, x.dtype)
     result = np.full(shape, fill, x.dtype)
-    result[(..., *(slice(axis.before, axis.before + axis.size) for axis in axes))] = x
+    result[interior(axes)] = x
     return result
 
 
-def taps(axes: Sequence[Axis]) -> Iterator[tuple[tuple[int, ...], tuple[Any, ...]]]:
-    """Each kernel position, with the index of what it meets in the padded input."""
+def interior(axes: Sequence[Axis]) -> tuple[Any, ...]:
+    """The index of the input within its padding."""
+    return (..., *(slice(axis.before, axis.before + axis.size) for axis in axes))
+
+
+def taps(axes: Sequence[Axis]) -> Iterator[tuple[tuple[Any, ...], tuple[Any, ...]]]:
+    """Each kernel position as an index of the weights, and of what it meets in the padded input."""
     for tap in itertools.product(*(range(axis.kernel) for axis in axes)):
         cuts = (
             slice(at * axis.dilation, at * axis.dilation + axis.windows * axis.stride, axis.stride)
             for at, axis in zip(tap, axes, strict=True)
         )
-        yield tap, (..., *cuts)
+        yield (..., *tap), (..., *cuts)

@@ -18,8 +18,9 @@ TRAINING_INFO = "netweld.training_info"
 
 
 def parse(data: bytes) -> onnx.ModelProto:
+    proto = onnx.ModelProto()
     try:
-        return onnx.ModelProto.FromString(data)
+        proto.ParseFromString(data)
     except DecodeError as error:
         if "depth" in str(error).lower():
             raise UnsupportedError(
@@ -28,6 +29,7 @@ def parse(data: bytes) -> onnx.ModelProto:
         raise ModelError(
             "the file is truncated or damaged, or is not an ONNX, TFLite or Circle model"
         ) from error
+    return proto
 
 
 def from_proto(proto: onnx.ModelProto, path: Path | None) -> ir.Model:
@@ -117,7 +119,7 @@ def _type_initializers(graph: ir.Graph) -> None:
         tensor = value.const_value
         assert tensor is not None
         if not value.is_graph_input() or value.type is None:
-            value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape)
+            value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
         elif value.dtype != tensor.dtype:
             raise ModelError(
                 f"the input {value.name!r} is {value.dtype}, but its default is {tensor.dtype}"

@@ -17,6 +17,8 @@ from netweld.formats.onnx.external import DATA_FILES, MODEL_FILE
 from netweld.formats.onnx.read import TRAINING_INFO
 from netweld.formats.onnx.tensors import SPARSE
 
+WANTS_DATA_FILE = "netweld.wants_data_file"
+
 _LARGEST_EMBEDDED = 2**31 - (128 << 20)  # protobuf's 2 GB, less room for the graph
 _SMALLEST_EXTERNAL = 1024  # shape inference needs small tensors in the file itself
 _ALIGNMENT = 64
@@ -29,8 +31,8 @@ def to_proto(model: ir.Model) -> onnx.ModelProto:
 
 
 def needs_data_file(model: ir.Model) -> bool:
-    """Whether the model came with external data, or is too large for one file."""
-    if model.meta.get(DATA_FILES):
+    """Whether the model came with external data, asks for it, or is too large for one file."""
+    if model.meta.get(DATA_FILES) or model.meta.get(WANTS_DATA_FILE):
         return True
     return sum(tensor.nbytes for tensor in _large_tensors(model)) > _LARGEST_EMBEDDED
 
@@ -55,10 +57,10 @@ def save(model: ir.Model, path: Path) -> None:
             placed[id(tensor)][1],
             tensor.nbytes,
             tensor.dtype,
-            shape=ir.Shape(tensor.shape),
+            shape=ir.Shape(tensor.shape.numpy()),
             name=tensor.name or "",
             doc_string=tensor.doc_string,
-            metadata_props=tensor.metadata_props,
+            metadata_props=dict(tensor.metadata_props),
         )
 
     def write_data(file: BinaryIO) -> None:

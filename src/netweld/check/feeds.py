@@ -1,0 +1,205 @@
+"""Made-up inputs that a model has a good chance of accepting."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from netweld import dims, shapes
+from netweld.check.sizes import Sizes, guesses
+from netweld.dims import Size
+from netweld.errors import InputError, UnsupportedError
+from netweld.graph.query import Array, attribute, constant_array, constant_tensor, is_op
+
+Feeds = dict[str, Any]
+
+_LARGEST_GUESS = 1 << 22  # elements, unless the model's own dims ask for more
+_LARGEST_INPUT = 1 << 28
+_LARGEST_KNOB = 4
+KEEPS_VALUES = ("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
+
+
+@dataclass(frozen=True)
+class _Input:
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[Size, ...]
+    table_rows: int | None  # of the smallest table that it indexes
+    cases: tuple[int, ...]  # the constants that it is compared with
+
+
+def required_inputs(model: ir.Model) -> list[ir.Value]:
+    return [value for value in model.graph.inputs if not value.is_initializer()]
+
+
+def make_feeds(model: ir.Model, given: Mapping[str, Array] | None = None) -> list[Feeds]:
+    """The likeliest feeds for each of a few sizes, without running the model."""
+    maker = FeedMaker(model)
+    trials = range(1 if given else maker.trials)
+    return [next(maker.candidates(trial, given or {})) for trial in trials]
+
+
+class FeedMaker:
+    def __init__(self, model: ir.Model, wanted_shapes: Mapping[str, Sequence[int]] | None = None):
+        inferred = shapes.infer(model)
+        self._constraints = list(inferred.constraints)
+        self._inputs = [_describe(value, inferred) for value in required_inputs(model)]
+        self._defaults = [value for value in model.graph.inputs if value.is_initializer()]
+        self._wanted_shapes = dict(wanted_shapes or {})
+        self.is_dynamic = any(dims.symbols(size) for x in self._inputs for size in x.shape)
+        branches = any(x.cases or x.dtype == bool for x in self._inputs)
+        self.trials = 3 if self.is_dynamic or branches else 2
+
+    def candidates(self, trial: int, given: Mapping[str, Array]) -> Iterator[Feeds]:
+        """Feeds to try in turn until the model runs. They extend `given`."""
+        known = dict(self._wanted_shapes if trial == 0 else {})
+        known.update((name, array.shape) for name, array in given.items())
+        missing = [x for x in self._inputs if x.name not in given]
+        all_shapes = [x.shape for x in self._inputs]
+        options = guesses(all_shapes, self._constraints, self._bind(known), trial)
+        smallest = _elements(missing, {})
+        if smallest > _LARGEST_INPUT:
+            raise UnsupportedError(f"its inputs are too large to make up: {smallest:,} elements")
+        offered = False
+        for sizes in options:
+            if not known and _elements(missing, sizes) > max(_LARGEST_GUESS, 4 * smallest):
+                continue
+            for cautious in (False, True):
+                rng = np.random.default_rng(trial)
+                filler = _Filler(rng, trial, cautious, max(sizes.values(), default=1), missing)
+                made = {
+                    x.name: filler.fill(x, known.get(x.name) or _shape(x, sizes)) for x in missing
+                }
+                overrides = self._overrides(rng) if trial and not cautious else {}
+                offered = True
+                yield {**overrides, **made, **given}
+        if not offered:
+            raise UnsupportedError("its inputs are too large to make up")
+
+    def _bind(self, known: Mapping[str, Sequence[int]]) -> Sizes:
+        fixed: Sizes = {}
+        for x in self._inputs:
+            for size, actual in zip(x.shape, known.get(x.name, ()), strict=False):
+                if name := dims.symbol_name(size):
+                    fixed[name] = actual
+        return fixed
+
+    def _overrides(self, rng: np.random.Generator) -> Feeds:
+        """Other values for the float inputs that have a default, which must still be obeyed."""
+        arrays = {str(v.name): v.const_value.numpy() for v in self._defaults if v.const_value}
+        return {
+            name: np.asarray(array * rng.uniform(0.9, 1.1), array.dtype)
+            for name, array in arrays.items()
+            if array.dtype.kind == "f"
+        }
+
+
+@dataclass(frozen=True)
+class _Filler:
+    """A cautious one keeps to values that nearly every op accepts."""
+
+    rng: np.random.Generator
+    trial: int
+    cautious: bool
+    length: int
+    inputs: list[_Input]
+
+    def fill(self, x: _Input, shape: Sequence[int]) -> Array:
+        if x.dtype.kind in "OUS":
+            return np.array(self.rng.choice(["a", "b", "cat", "1"], shape).tolist(), object)
+        if x.dtype.kind == "b" and math.prod(shape) == 1:
+            return np.full(shape, self.trial % 2 == 0)
+        if "mask" in x.name.lower() or x.dtype.kind == "b":
+            mask = self.rng.random(shape) < (1 if self.cautious else 0.8)
+            mask[(..., slice(1)) if shape else ...] = True
+            return mask.astype(x.dtype)
+        fill = self._integers if x.dtype.kind in "iu" else self._floats
+        return np.asarray(fill(x, shape)).astype(x.dtype)
+
+    def _floats(self, x: _Input, shape: Sequence[int]) -> Any:
+        # A few numbers beside a real input are settings, such as a scale or a temperature.
+        is_knob = math.prod(shape) <= _LARGEST_KNOB and any(
+            len(other.shape) > len(shape) for other in self.inputs
+        )
+        if self.cautious or is_knob:
+            return self.rng.uniform(0.25, 1, shape)
+        return self.rng.standard_normal(shape, np.float32)
+
+    def _integers(self, x: _Input, shape: Sequence[int]) -> Any:
+        if x.cases and math.prod(shape) == 1 and self.trial % 2 == 0:
+            return np.full(shape, x.cases[self.trial // 2 % len(x.cases)])
+        if self.cautious:
+            return np.full(shape, 0 if x.table_rows == 1 else 1)
+        if x.table_rows:
+            return self.rng.integers(x.table_rows, size=shape)
+        if "len" in x.name.lower():
+            return np.full(shape, self.length)
+        if x.dtype.itemsize == 1:
+            return self.rng.integers(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max + 1, shape)
+        return self.rng.integers(1, 8, shape)
+
+
+def _shape(x: _Input, sizes: Sizes) -> tuple[int, ...]:
+    env = {name: sizes.get(name, 1) for size in x.shape for name in dims.symbols(size)}
+    return tuple(dims.evaluate(size, env) for size in x.shape)
+
+
+def _elements(inputs: list[_Input], sizes: Sizes) -> int:
+    return sum(math.prod(filter(None, _shape(x, sizes))) for x in inputs)
+
+
+def _describe(value: ir.Value, inferred: shapes.Shapes) -> _Input:
+    name = str(value.name)
+    if not isinstance(value.type, ir.TensorType) or value.dtype in (None, ir.DataType.UNDEFINED):
+        raise UnsupportedError(f"no data can be made up for {name!r}, which is not a tensor")
+    assert value.dtype is not None
+    shape = inferred.of(value).shape
+    if shape is None:
+        shape = tuple(dims.symbol(f"{name}[{axis}]") for axis in range(2))
+    readers = list(_readers(value))
+    rows = [
+        table.shape[attribute(node, "axis", 0)]
+        for node, index in readers
+        if is_op(node, "Gather") and index == 1 and (table := constant_tensor(node.inputs[0]))
+        if -len(table.shape) <= attribute(node, "axis", 0) < len(table.shape)
+    ]
+    compared = (constant_array(n.inputs[1 - index]) for n, index in readers if is_op(n, "Equal"))
+    cases = [a.item() for a in compared if a is not None and a.size == 1 and a.dtype.kind in "iu"]
+    smallest = min((count for count in rows if isinstance(count, int)), default=None)
+    return _Input(name, value.dtype.numpy(), shape, smallest, tuple(dict.fromkeys(cases)))
+
+
+def _readers(value: ir.Value) -> Iterator[tuple[ir.Node, int]]:
+    """The uses of the value, looking through ops that only move its elements."""
+    pending = [value]
+    for current in pending:
+        for node, index in current.uses():
+            if index == 0 and is_op(node, *KEEPS_VALUES):
+                pending.append(node.outputs[0])
+            else:
+                yield node, index
+
+
+def check_given(model: ir.Model, given: Mapping[str, Array]) -> None:
+    """Refuses data that does not fit the input that it is meant for."""
+    inputs = {value.name: value for value in model.graph.inputs}
+    for name, array in given.items():
+        value = inputs.get(name)
+        if value is None:
+            raise InputError(f"the model has no input {name!r}; it has {list(inputs)}")
+        dtype = value.dtype
+        if dtype not in (None, ir.DataType.STRING) and dtype and array.dtype != dtype.numpy():
+            raise InputError(
+                f"the input {name!r} is {dtype.numpy()}, but its data is {array.dtype}"
+            )
+        declared = list(array.shape if value.shape is None else value.shape)
+        if len(declared) != array.ndim or any(
+            isinstance(size, int) and size >= 0 and size != actual
+            for size, actual in zip(declared, array.shape, strict=True)
+        ):
+            raise InputError(
+                f"the input {name!r} has shape {value.shape}, but its data has {list(array.shape)}"
+            )

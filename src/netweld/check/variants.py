@@ -1,0 +1,122 @@
+"""Copies of a model that are fit for comparing: repeatable, or with rounding exaggerated."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
+
+from netweld import shapes
+from netweld.check.feeds import KEEPS_VALUES
+from netweld.evaluate import is_random
+from netweld.formats.onnx.stand_ins import all_graphs
+from netweld.graph.names import value_names
+from netweld.graph.query import captured_values, graphs_within, is_op, operands, subgraphs
+
+_SEED = "netweld.seed"
+# The ops whose result a rewrite may round differently.
+_ROUNDING_OPS = (
+    *("Add", "Sub", "Mul", "Div", "Sum", "Pow", "Sqrt", "Erf", "Tanh", "ReduceMean"),
+    *("Conv", "ConvTranspose", "Gemm", "MatMul", "AveragePool", "BatchNormalization"),
+)
+_SPREADS = {
+    ir.DataType.FLOAT16: float(np.finfo(np.float16).eps),
+    ir.DataType.FLOAT: float(np.finfo(np.float32).eps),
+}
+_SATURATING_OPS = ("Sigmoid", "Softmax", "Tanh", "ArgMax")
+_HALF_ULPS = 2  # a 16-bit float has too few digits to exaggerate
+
+
+def random_nodes(model: ir.Model) -> list[ir.Node]:
+    roots = [model.graph, *(function.graph for function in model.functions.values())]
+    nodes = (node for root in roots for node in root.all_nodes())
+    return [node for node in nodes if not any(subgraphs(node)) and is_random(node)]
+
+
+def tag_random_nodes(model: ir.Model) -> None:
+    """Numbers the random nodes before any rewrite, so that each draws alike afterwards."""
+    for number, node in enumerate(random_nodes(model), 1):
+        node.meta[_SEED] = number
+
+
+def repeatable(model: ir.Model) -> ir.Model:
+    """A copy with seeded random ops, and without stored shapes, which may be stale."""
+    copy = _copy(model)
+    pairs = zip(random_nodes(model), random_nodes(copy), strict=True)
+    for number, (original, node) in enumerate(pairs, 1):
+        seed = original.meta.get(_SEED, number)
+        is_dropout = node.op_type == "Dropout"
+        node.attributes.add(
+            ir.AttrInt64("seed", seed) if is_dropout else ir.AttrFloat32("seed", seed)
+        )
+    for graph in all_graphs(copy):
+        for value in (value for node in graph for value in node.outputs):
+            if graph is copy.graph or not value.is_graph_output():
+                value.shape = None
+    return copy
+
+
+def saturating_reads(model: ir.Model) -> list[tuple[str, str]]:
+    """(op, name of its input) for each op that ends the model and may flatten any difference.
+
+    On made-up data a detector's final Sigmoid gives 0 everywhere, whatever was done to the model.
+    """
+    reads = []
+    for value in model.graph.outputs:
+        node = value.producer()
+        while node is not None and is_op(node, *KEEPS_VALUES):
+            node = operands(node)[0].producer()
+        if node is not None and is_op(node, *_SATURATING_OPS):
+            read = operands(node)[0]
+            if read.producer() is not None and not read.is_graph_output():
+                reads.append((node.op_type, str(read.name)))
+    return list(dict.fromkeys(reads))
+
+
+def expose(model: ir.Model, reads: Sequence[tuple[str, str]]) -> None:
+    """Adds those values to the outputs."""
+    values = {value.name: value for node in model.graph for value in node.outputs}
+    model.graph.outputs.extend(values[name] for name in dict.fromkeys(name for _, name in reads))
+
+
+def with_rounding_noise(model: ir.Model, ulps: int, seed: int) -> ir.Model:
+    """A copy in which each arithmetic result is off by up to `ulps` units in its last place."""
+    copy = _copy(model)
+    InlinePass()(copy)
+    inferred = shapes.infer(copy)
+    names = value_names(copy.graph)
+    for number, node in enumerate(_nodes_on_data(copy.graph)):
+        dtype = inferred.of(node.outputs[0]).dtype
+        if not is_op(node, *_ROUNDING_OPS) or dtype not in _SPREADS:
+            continue
+        spread = _SPREADS[dtype] * (_HALF_ULPS if dtype == ir.DataType.FLOAT16 else ulps)
+        result = node.outputs[0]
+        uses = list(result.uses())
+        settings = {"low": 1 - spread, "high": 1 + spread, "seed": float(seed + 64 * number)}
+        draw = ir.node("RandomUniformLike", [result], {**settings, "dtype": int(ir.DataType.FLOAT)})
+        factor = ir.node("Cast", draw.outputs, {"to": int(dtype)})
+        scaled = ir.node("Mul", [result, factor.outputs[0]])
+        for added in (draw, factor, scaled):
+            added.name = added.outputs[0].name = names.fresh("rounding")
+        node.append([draw, factor, scaled])
+        for reader, index in uses:
+            reader.replace_input_with(index, scaled.outputs[0])
+    return copy
+
+
+def _nodes_on_data(graph: ir.Graph) -> list[ir.Node]:
+    """The nodes that depend on the inputs' values. Sizes computed through floats must stay exact."""
+    data = {value for inner in graphs_within(graph) for value in inner.inputs}
+    found = []
+    for node in graph.all_nodes():
+        reads = (*node.inputs, *captured_values(node))
+        if not is_op(node, "Shape", "Size") and not data.isdisjoint(reads):
+            data.update(node.outputs)
+            found.append(node)
+    return found
+
+
+def _copy(model: ir.Model) -> ir.Model:
+    copy = model.clone()
+    copy.meta.update(model.meta)
+    return copy
