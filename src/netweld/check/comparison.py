@@ -67,7 +67,7 @@ class Comparison:
             engine.close()
 
     def judge(self, candidate: ir.Model, *, may_not_load: bool = False) -> Verdict:
-        """With `may_not_load`, an engine that cannot open the candidate is replaced, not believed."""
+        """With `may_not_load`, an engine that cannot open the candidate yields to the next."""
         is_onnx = formats.source_format(candidate) == ".onnx"
         names = [value.name for value in self._original.graph.outputs]
         if len(candidate.graph.outputs) != self._outputs:

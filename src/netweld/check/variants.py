@@ -105,7 +105,7 @@ def with_rounding_noise(model: ir.Model, ulps: int, seed: int) -> ir.Model:
 
 
 def _nodes_on_data(graph: ir.Graph) -> list[ir.Node]:
-    """The nodes that depend on the inputs' values. Sizes computed through floats must stay exact."""
+    """The nodes that depend on the inputs' values, as sizes computed in float must be exact."""
     data = {value for inner in graphs_within(graph) for value in inner.inputs}
     found = []
     for node in graph.all_nodes():
