@@ -12,6 +12,7 @@ from netweld.dims import Size
 from netweld.errors import ModelError, UnsupportedError
 from netweld.formats.tflite.records import tensor_record
 from netweld.graph.query import Array
+from netweld.limits import MAX_RANK, MAX_WINDOW
 
 Result = Placed | ir.Value | Array
 """What an op's output became: a value in some order, one in TFLite's order, or a constant."""
@@ -96,6 +97,8 @@ class Scope:
             return [int(element) for element in data.flat]
         emit, vector = self.emit, self.int64(tensor)
         (count,) = as_ints(emit.dims(vector), "length of indices")
+        if count > MAX_RANK:
+            raise ModelError(f"it has {count} indices, more than a tensor has axes")
         elements = emit.fact(vector).values or [None] * count
         return [
             element if isinstance(element, int) else emit.op("Gather", vector, emit.vector([index]))
@@ -136,6 +139,12 @@ def as_ints(sizes: Sequence[Size] | None, what: str) -> list[int]:
     if sizes is None or len(numbers) != len(sizes):
         raise UnsupportedError(f"its {what} must be known before it runs; try fixing input shapes")
     return numbers
+
+
+def require_modest(count: int, what: str) -> None:
+    """Guards the tables that conversion builds from a number in the file."""
+    if count > MAX_WINDOW:
+        raise UnsupportedError(f"its {what} has {count} elements, and the limit is {MAX_WINDOW}")
 
 
 def _missing_data(tensor: ir.Value) -> Exception:

@@ -1,7 +1,8 @@
 """Converts the ops of one subgraph, in order."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -17,6 +18,8 @@ from netweld.graph.query import describe
 from netweld.limits import MAX_NESTING
 
 _READS_QUANTIZED = ("DEQUANTIZE", "DENSIFY")
+_MAX_COPIES = 1000
+"""Each call of a subgraph gets its own copy, and nested calls multiply."""
 
 
 @dataclass(frozen=True)
@@ -24,10 +27,14 @@ class SubgraphConverter:
     graphs: Sequence[ir.Graph]
     for_shapes: bool
     callers: tuple[ir.Graph, ...] = ()
+    copies: Counter[ir.Graph] = field(default_factory=Counter)
 
     def convert(self, graph: ir.Graph, emit: Emitter, inputs: Sequence[ir.Value]) -> Scope:
         if graph in self.callers or len(self.callers) > MAX_NESTING:
             raise UnsupportedError(f"subgraph {graph.name!r} calls itself, or nests too deeply")
+        self.copies[graph] += 1
+        if self.copies[graph] > _MAX_COPIES:
+            raise UnsupportedError(f"subgraph {graph.name!r} has over {_MAX_COPIES} callers")
         if len(inputs) != len(graph.inputs):
             raise ModelError(f"subgraph {graph.name!r} takes {len(graph.inputs)} inputs")
         scope = Scope(emit, replace(self, callers=(*self.callers, graph))._call)
@@ -65,6 +72,7 @@ class SubgraphConverter:
             raise UnsupportedError("its options come from a newer schema")
         if not self.for_shapes and node.op_type not in _READS_QUANTIZED:
             _refuse_quantized(node)
+            _refuse_mixed_floats(node)
         try:
             found = converter(node, scope)
             results = found if isinstance(found, list) else [found]
@@ -113,3 +121,10 @@ def _refuse_quantized(node: ir.Node) -> None:
                 f"tensor {tensor.name!r} is quantized, and quantized arithmetic is not supported; "
                 "the model can still be optimized and saved as TFLite or Circle"
             )
+
+
+def _refuse_mixed_floats(node: ir.Node) -> None:
+    dtypes = {tensor.dtype for tensor in node.inputs if tensor is not None}
+    names = sorted(dtype.name for dtype in dtypes if dtype and dtype.is_floating_point())
+    if len(names) > 1 and node.op_type not in ("IF", "WHILE"):
+        raise UnsupportedError(f"it mixes {' and '.join(names)} without a DEQUANTIZE or CAST")

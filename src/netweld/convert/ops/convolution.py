@@ -1,5 +1,6 @@
 """Convolutions and pools, which leave their results channels-first."""
 
+import math
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +10,7 @@ import onnx_ir as ir
 
 from netweld.convert.layout import Order, Placed, channels_first
 from netweld.convert.registry import converts
-from netweld.convert.scope import Result, Scope, as_ints
+from netweld.convert.scope import Result, Scope, as_ints, require_modest
 from netweld.dims import Size, ceil_div
 from netweld.errors import ModelError, UnsupportedError
 from netweld.formats.tflite.records import CUSTOM_DOMAIN, operator_record, option, tensor_record
@@ -81,8 +82,10 @@ def _spread(weight: ir.Value, window: Window, scope: Scope) -> ir.Value:
     if weight.const_value is None:
         raise UnsupportedError("its dilation needs a fixed image size; try fixing input shapes")
     taps = weight.const_value.numpy()
-    spread = np.zeros((*taps.shape[:2], *window.extents), taps.dtype)
-    spread[(..., *(slice(None, None, step) for step in window.dilations))] = taps
+    shape = (*taps.shape[:2], *window.extents)
+    require_modest(math.prod(shape), "dilated filter")
+    spread = np.zeros(shape, taps.dtype)
+    spread[tuple(slice(None, None, step) for step in (1, 1, *window.dilations))] = taps
     return scope.emit.constant(spread)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import reduce
+from typing import Any
 
 import onnx_ir as ir
 
@@ -31,7 +32,6 @@ _NAMESAKES = {
     "LOGICAL_AND": "And",
     "LOGICAL_NOT": "Not",
     "LOGICAL_OR": "Or",
-    "LOGISTIC": "Sigmoid",
     "MAXIMUM": "Max",
     "MINIMUM": "Min",
     "MUL": "Mul",
@@ -78,7 +78,7 @@ def _floor_div(emit: Emitter, x: ir.Value, y: ir.Value) -> ir.Value:
     return emit.op("Div", emit.op("Sub", x, emit.op("Mod", x, y)), y)
 
 
-_FORMULAS: dict[str, Callable[..., ir.Value]] = {
+_FORMULAS: dict[str, Callable[..., Any]] = {
     "ADD_N": lambda emit, *terms: reduce(lambda a, b: emit.op("Add", a, b), terms),
     "FLOOR_DIV": _floor_div,
     "FLOOR_MOD": _floor_mod,
@@ -96,7 +96,8 @@ _FORMULAS: dict[str, Callable[..., ir.Value]] = {
 def _apply(op_type: str, emit: Emitter, *operands: ir.Value) -> ir.Value:
     if op_type in _NAMESAKES:
         return emit.op(_NAMESAKES[op_type], *operands)
-    return _FORMULAS[op_type](emit, *operands)
+    result: ir.Value = _FORMULAS[op_type](emit, *operands)
+    return result
 
 
 def fused_activation(node: ir.Node, value: ir.Value, emit: Emitter) -> ir.Value:
@@ -114,6 +115,16 @@ def elementwise(node: ir.Node, scope: Scope) -> Result:
     order = scope.shared_order(node.inputs)
     operands = [scope.value(tensor, order) for tensor in node.inputs]
     return Placed(_apply(node.op_type, scope.emit, *operands), order)
+
+
+@converts("LOGISTIC")
+def logistic(node: ir.Node, scope: Scope) -> Result:
+    emit, x = scope.emit, scope.placed(node.inputs[0])
+    if not node.outputs[0].is_graph_output():
+        return Placed(emit.op("Sigmoid", x.value), x.order)
+    # Scores that the caller sees keep their digits: ONNX Runtime's Sigmoid has none below 1e-7.
+    one, decay = emit.scalar(1, x.value), emit.op("Exp", emit.op("Neg", x.value))
+    return Placed(emit.op("Div", one, emit.op("Add", decay, one)), x.order)
 
 
 @converts("LEAKY_RELU")

@@ -7,7 +7,7 @@ from netweld.convert import layout
 from netweld.convert.emitter import Emitter, Entry
 from netweld.convert.layout import Placed
 from netweld.convert.registry import converts
-from netweld.convert.scope import Result, Scope
+from netweld.convert.scope import Result, Scope, require_modest
 from netweld.dims import Size
 from netweld.errors import UnsupportedError
 from netweld.formats.tflite.records import option
@@ -23,9 +23,9 @@ def _sliced(x: Placed, spans: dict[int, Span], emit: Emitter) -> ir.Value:
     cut = {axis: span for axis, span in spans.items() if span != (0, _PAST_END, 1)}
     if not cut:
         return x.value
-    starts, ends, steps = ([span[part] for span in cut.values()] for part in range(3))
-    axes = [layout.position(axis, x.order) for axis in cut]
-    return emit.op("Slice", x.value, *map(emit.vector, (starts, ends, axes, steps)))
+    starts, ends, steps = map(emit.vector, zip(*cut.values(), strict=True))
+    axes = emit.vector([layout.position(axis, x.order) for axis in cut])
+    return emit.op("Slice", x.value, starts, ends, axes, steps)
 
 
 def _sum(first: Entry, second: Entry, emit: Emitter) -> Entry:
@@ -166,6 +166,7 @@ def one_hot(node: ir.Node, scope: Scope) -> Result:
     rank = len(scope.dims(indices)) + 1
     axis = range(rank)[option(node, "axis")]
     (count,) = scope.ints(depth, "depth")
+    require_modest(count, "depth")
     classes = np.arange(count, dtype=np.int64).reshape(count, *[1] * (rank - axis - 1))
     spread = emit.op("Unsqueeze", scope.int64(indices), emit.vector([axis]))
     is_hot = emit.op("Equal", spread, emit.constant(classes))

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from netweld.convert.layout import Placed, channels_first
 from netweld.convert.registry import converts
-from netweld.convert.scope import Result, Scope, as_ints
+from netweld.convert.scope import Result, Scope, as_ints, require_modest
 from netweld.dims import Size
 from netweld.errors import UnsupportedError
 from netweld.formats.tflite.records import option
@@ -63,6 +63,7 @@ def _whole_factors(old: Sequence[Size], new: Sequence[Size]) -> list[int] | None
 
 def _nearest_indices(old: int, new: int, *, aligned: bool, centred: bool) -> Array:
     """In LiteRT's own float32 arithmetic, because engines break ties between pixels differently."""
+    require_modest(new, "output")
     shrink = 1 if aligned and new > 1 else 0
     scale = np.float32(old - shrink) / np.float32(new - shrink)
     places = (np.arange(new, dtype=np.float32) + np.float32(0.5 if centred else 0)) * scale

@@ -22,7 +22,7 @@ def _reshaped(tensor: ir.Value | None, dims: Sequence[Size], scope: Scope) -> Pl
     if order is not None and (y := scope.emit.reshape(x.value, layout.arranged(dims, order))):
         return Placed(y, order)
     y = scope.emit.reshape(scope.value(tensor), dims)
-    return y and Placed(y)
+    return None if y is None else Placed(y)
 
 
 @converts("RESHAPE")

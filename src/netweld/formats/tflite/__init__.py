@@ -5,11 +5,6 @@ import onnx_ir as ir
 from netweld.formats.tflite.records import Dialect
 
 
-def is_flatbuffer_model(head: bytes) -> bool:
-    """Whether a file that starts with these bytes is TFLite or Circle."""
-    return any(head[4:8] == dialect.value for dialect in Dialect)
-
-
 def read(data: bytes) -> ir.Model:
     """The model in a TFLite or Circle file. Its constants are views of `data`."""
     # ONNX users should not pay for importing the schema.

@@ -117,6 +117,7 @@ class Decoder:
 
     def _vector(self, position: int, dtype: str, what: str) -> Array:
         (count,) = self._unpack(_UOFFSET, position, what)
+        self._visits_left -= count // 4 if dtype == "int32" else 0
         self._claim(position, 4 + count * np.dtype(dtype).itemsize, what)
         return np.frombuffer(self._data, dtype, count, position + 4)
 

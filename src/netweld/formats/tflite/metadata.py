@@ -45,8 +45,9 @@ def with_origins(file: FileRecord, target: Dialect) -> Metadata:
     """The file's metadata, with Circle's two origin tables describing the main subgraph."""
     graph = file.graphs[0]
     stored = {name: buffer for name, buffer in file.metadata if name in (SOURCE_TABLE, OP_TABLE)}
-    is_unchanged = [operator_record(node) for node in graph] == subgraph_record(graph).operators
-    if is_unchanged or not (stored or target is Dialect.CIRCLE):
+    now, before = [operator_record(node) for node in graph], subgraph_record(graph).operators
+    has_news = now != before if stored else target is Dialect.CIRCLE and set(now) != set(before)
+    if not has_news:
         return file.metadata
 
     sources = dict(_entries(stored.get(SOURCE_TABLE), item_size=1))

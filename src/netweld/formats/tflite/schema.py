@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from circle_schema import circle
+from circle_schema.v0_10 import circle
 
 from netweld.formats.tflite.records import Dialect, Table
 
@@ -214,7 +214,7 @@ def layout(name: str, dialect: Dialect) -> Layout:
     return shared | OWN_FIELDS[dialect].get(name, {})
 
 
-def new_table(name: str, dialect: Dialect, **fields: Any) -> Table:
+def new_table(name: str, dialect: Dialect, /, **fields: Any) -> Table:
     kinds = layout(name, dialect).items()
     return {key: kind.default if isinstance(kind, Scalar) else None for key, kind in kinds} | fields
 

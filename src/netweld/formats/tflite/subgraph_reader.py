@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import onnx_ir as ir
 
-from netweld.errors import ModelError
+from netweld.errors import ModelError, UnsupportedError
 from netweld.formats.tflite import opcodes
 from netweld.formats.tflite.records import (
     RECORD,
@@ -20,6 +20,7 @@ from netweld.formats.tflite.records import (
 )
 from netweld.formats.tflite.tensors import constant_data, new_value
 from netweld.graph.query import Array
+from netweld.limits import MAX_RANK
 
 Item = TypeVar("Item")
 
@@ -90,18 +91,24 @@ class SubgraphReader:
         return graph
 
     def _tensor(self, table: Table, buffers: list[Buffer]) -> TensorRecord:
+        user = f"tensor {text(table['name'])!r}"
+        if table["shape"] is not None and len(table["shape"]) > MAX_RANK:
+            raise UnsupportedError(
+                f"{user} has {len(table['shape'])} axes; the limit is {MAX_RANK}"
+            )
         # Buffer 0 means "no data", even in a file without buffers.
         if table["buffer"] == 0 and not buffers:
             return TensorRecord(table, Buffer())
-        user = f"tensor {text(table['name'])!r}"
         buffer = item_at(buffers, table["buffer"], "buffer", user)
         buffer.tensor_count += 1
         return TensorRecord(table, buffer)
 
     def _link_block_parameters(self, record: TensorRecord) -> None:
         details = (record.table["quantization"] or {}).get("details")
+        if not isinstance(details, dict):
+            return
         user = f"the quantization of tensor {text(record.table['name'])!r}"
-        for field in ("scales", "zero_points") if isinstance(details, dict) else ():
+        for field in ("scales", "zero_points"):
             if (index := details.get(field, _OMITTED)) != _OMITTED:
                 record.block_parameters[field] = item_at(self._tensors, index, "tensor", user)
 

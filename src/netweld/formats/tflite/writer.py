@@ -127,7 +127,7 @@ class _FileTables:
         )
 
     def _tensor(self, record: TensorRecord, tensors: dict[TensorRecord, int]) -> Table:
-        table = record.table | {"buffer": self._buffers.get(record.buffer, 0)}
+        table: Table = record.table | {"buffer": self._buffers.get(record.buffer, 0)}
         if record.block_parameters:
             numbers = {field: tensors[tensor] for field, tensor in record.block_parameters.items()}
             parameters = table["quantization"]

@@ -59,7 +59,8 @@ def fuse_tflite_activation(node: ir.Node, context: Context) -> Outcome:
     combined = _combined(option(host, ACTIVATION), _STANDALONE[node.op_type])
     if combined is None:
         return Declined(f"the {host.op_type} has another activation already")
-    return Replacement.of(node, rebuilt(host, host.inputs, context, **{ACTIVATION: combined}))
+    fused = rebuilt(host, host.inputs, context, fused_activation_function=combined)
+    return Replacement.of(node, fused)
 
 
 def _combined(first: int, second: int) -> int | None:

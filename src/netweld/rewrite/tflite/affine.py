@@ -75,9 +75,8 @@ def fold_affine_into_tflite_layer(node: ir.Node, context: Context) -> Outcome:
     inputs = _folded_inputs(layer, scale, shift, context)
     if isinstance(inputs, Declined):
         return inputs
-    return Replacement.of(
-        node, rebuilt(layer, inputs, context, **{ACTIVATION: option(node, ACTIVATION)})
-    )
+    fused = rebuilt(layer, inputs, context, fused_activation_function=option(node, ACTIVATION))
+    return Replacement.of(node, fused)
 
 
 def _layer_and_constant(node: ir.Node) -> tuple[ir.Node, ir.Value, bool] | None:
@@ -134,6 +133,8 @@ def _folded_inputs(
     elif not may_copy(weight, context):
         return Declined("the weights are shared, and a copy would grow the file too much")
 
+    if bias_data is None and layer.op_type.endswith("CONV_2D"):
+        bias_data = np.zeros(_channels(layer) or 0, np.float32)  # LiteRT's kernels need one
     linear = Linear(
         weight_data, None if bias_data is None else bias_data.ravel(), (form.channel_axis,)
     )
