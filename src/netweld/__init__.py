@@ -13,9 +13,10 @@ if TYPE_CHECKING:
 
     from netweld.formats import ModelSource
     from netweld.pipeline.optimize import Result
+    from netweld.runtime.session import Session
     from netweld.shapes import InputShapes
 
-__all__ = ["NetweldError", "infer_shapes", "optimize"]
+__all__ = ["NetweldError", "compile", "infer_shapes", "optimize"]
 
 
 def optimize(
@@ -50,3 +51,21 @@ def infer_shapes(model: ModelSource, input_shapes: InputShapes | None = None) ->
     from netweld.pipeline import shapes as pipeline
 
     return pipeline.infer_shapes(model, input_shapes).to_proto()
+
+
+def compile(
+    model: ModelSource,
+    threads: int | None = None,
+    input_shapes: InputShapes | None = None,
+    isa: str | None = None,
+    winograd: bool = True,
+) -> Session:
+    """Kernels made for this model, behind the `run` of an ONNX Runtime session.
+
+    `threads=None` means the cores this process may use. `input_shapes` fixes dims that would
+    otherwise be bound at each run. `isa` is "avx512", "avx2", "neon" or "generic", by default the
+    host's best. `winograd=False` keeps every convolution direct: slower, and closer in rounding.
+    """
+    from netweld.pipeline.compile import compile_model
+
+    return compile_model(model, threads, input_shapes, isa, winograd)

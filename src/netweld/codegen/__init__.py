@@ -1,0 +1,1 @@
+"""From kernel descriptions to object code, through LLVM."""

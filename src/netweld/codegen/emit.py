@@ -1,0 +1,48 @@
+"""Turns each step's kernel description into a function and a call of it."""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+from netweld.codegen.function import Function
+from netweld.codegen.kernels.gemm import emit_gemm
+from netweld.codegen.kernels.movement import emit_map, emit_shuffle, emit_transpose
+from netweld.codegen.kernels.reduce import emit_reduce
+from netweld.codegen.kernels.sliding import emit_sliding
+from netweld.codegen.kernels.winograd import emit_winograd
+from netweld.program import kernels
+from netweld.program.machine import Isa
+from netweld.program.program import Call, Program
+
+_EMITTERS: dict[type[kernels.Kernel], Callable[[Function, Any], None]] = {
+    kernels.Map: emit_map,
+    kernels.Transpose: emit_transpose,
+    kernels.Shuffle: emit_shuffle,
+    kernels.Reduce: emit_reduce,
+    kernels.Gemm: emit_gemm,
+    kernels.Winograd: emit_winograd,
+    kernels.Sliding: emit_sliding,
+}
+_PARAMETERS = "ptr %arguments, ptr %bases, i64 %first, i64 %last, ptr %scratch"
+
+
+def emit_kernel(kernel: kernels.Kernel, isa: Isa) -> tuple[Call, str]:
+    """The call and the module's text. Equal code gets an equal name, whatever layer it is for."""
+    f = Function(isa)
+    _EMITTERS[type(kernel)](f, kernel)
+    body = f.body()
+    symbol = "netweld_" + hashlib.sha256(f"{isa}{body}".encode()).hexdigest()[:24]
+    definition = f"define void @{symbol}({_PARAMETERS}) nounwind {{\n{body}\nret void\n}}"
+    call = Call(symbol, tuple(f.arguments), f.task_count, f.scratch_bytes)
+    return call, "\n".join([*f.declarations, definition])
+
+
+def emit_program(program: Program, isa: Isa) -> dict[str, str]:
+    """Replace every kernel by its call, and return the modules' texts by symbol."""
+    modules = {}
+    for stage in program.stages():
+        for step in stage.steps:
+            assert isinstance(step.work, kernels.Kernel)
+            step.work, text = emit_kernel(step.work, isa)
+            modules[step.work.symbol] = text
+    return modules

@@ -1,0 +1,186 @@
+"""The one emitter of elementwise expressions, for fused loops and for every epilogue."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from netweld.codegen import transcendental
+from netweld.codegen.function import Function, Point
+from netweld.codegen.values import Value, literal
+from netweld.dims import Dim
+from netweld.program.expression import Expr
+from netweld.program.kernels import Kernel
+from netweld.program.view import ITEM_BYTES
+
+Emitter = Callable[..., Value]
+
+
+def _instruction(on_floats: str, on_integers: str) -> Emitter:
+    return lambda f, a, b: f.op(on_floats if a.dtype == "float32" else on_integers, a, b)
+
+
+def _comparison(on_floats: str, signed: str, unsigned: str) -> Emitter:
+    predicates = {"float32": on_floats, "uint8": unsigned, "bool": unsigned}
+    return lambda f, a, b: f.compare(predicates.get(a.dtype, signed), a, b)
+
+
+def _intrinsic(name: str) -> Emitter:
+    return lambda f, x: f.intrinsic(name, x)
+
+
+def _negative(f: Function, x: Value) -> Value:
+    if x.dtype == "float32":
+        return f.pure(f"fneg {x}", x.dtype, x.lanes, [x])
+    return f.op("sub", 0, x)
+
+
+def _absolute(f: Function, x: Value) -> Value:
+    if x.dtype == "float32":
+        return f.intrinsic("fabs", x)
+    return f.select(f.compare("slt", x, 0), _negative(f, x), x)
+
+
+def _harmless_divisor(f: Function, divisor: Value) -> Value:
+    """Division by 0, and of the lowest integer by -1, would trap."""
+    return f.select(f.compare("ule", f.op("add", divisor, 1), 1), 1, divisor)
+
+
+def _divide(f: Function, a: Value, b: Value) -> Value:
+    if a.dtype == "float32":
+        return f.div(a, b)
+    quotient = f.op("sdiv", a, _harmless_divisor(f, b))
+    quotient = f.select(f.compare("eq", b, -1), _negative(f, a), quotient)
+    return f.select(f.compare("eq", b, 0), 0, quotient)
+
+
+def _extreme(larger: bool) -> Emitter:
+    def emit(f: Function, a: Value, b: Value) -> Value:
+        if a.dtype != "float32":
+            sign = "u" if a.dtype in ("uint8", "bool") else "s"
+            return f.intrinsic(sign + ("max" if larger else "min"), a, b)
+        extreme = f.at_least(a, b) if larger else f.at_most(a, b)
+        return f.select(f.compare("uno", b, b), b, extreme)
+
+    return emit
+
+
+def _bound(on_floats: Emitter, larger: bool) -> Emitter:
+    return lambda f, a, b: (on_floats if a.dtype == "float32" else _extreme(larger))(f, a, b)
+
+
+def _round_to_half(f: Function, x: Value) -> Value:
+    """By adding a number whose last bit is float16's, since not every CPU can convert."""
+    size = f.intrinsic("fabs", x)
+    power = f.op("and", f.convert("bitcast", size, "int32"), 0x7F800000)
+    rounder = f.at_most(f.at_least(f.convert("bitcast", power, "float32"), 2.0**-14), 2.0**16)
+    rounder = f.mul(rounder, 2.0**13)
+    rounded = f.sub(f.add(size, rounder), rounder)
+    return f.intrinsic("copysign", f.select(f.compare("ogt", rounded, 65504), math.inf, rounded), x)
+
+
+OPERATIONS: dict[str, Emitter] = {
+    "add": _instruction("fadd contract", "add"),
+    "sub": _instruction("fsub contract", "sub"),
+    "mul": _instruction("fmul contract", "mul"),
+    "div": _divide,
+    "remainder": lambda f, a, b: f.op("srem", a, _harmless_divisor(f, b)),
+    "neg": _negative,
+    "abs": _absolute,
+    "max": _extreme(larger=True),
+    "min": _extreme(larger=False),
+    # As max and min, for a bound that is not NaN.
+    "at_least": _bound(Function.at_least, larger=True),
+    "at_most": _bound(Function.at_most, larger=False),
+    "sqrt": _intrinsic("sqrt"),
+    "floor": _intrinsic("floor"),
+    "ceil": _intrinsic("ceil"),
+    "round": _intrinsic("roundeven"),
+    "round_to_half": _round_to_half,
+    "exp": transcendental.exp,
+    "log": transcendental.log,
+    "erf": transcendental.erf,
+    "tanh": transcendental.tanh,
+    "equal": _comparison("oeq", "eq", "eq"),
+    "unequal": _comparison("une", "ne", "ne"),
+    "less": _comparison("olt", "slt", "ult"),
+    "less_equal": _comparison("ole", "sle", "ule"),
+    "greater": _comparison("ogt", "sgt", "ugt"),
+    "greater_equal": _comparison("oge", "sge", "uge"),
+    "and": _instruction("and", "and"),
+    "or": _instruction("or", "or"),
+    "xor": _instruction("xor", "xor"),
+    "where": Function.select,
+}
+
+
+def _cast(f: Function, x: Value, dtype: str) -> Value:
+    unsigned = x.dtype in ("bool", "uint8")
+    if dtype == "bool":
+        return f.compare("une" if x.dtype == "float32" else "ne", x, 0)
+    if dtype == "float32":
+        return f.convert("uitofp" if unsigned else "sitofp", x, dtype)
+    if x.dtype == "float32":
+        wide = f.convert("fptosi", x, "int64" if dtype == "int64" else "int32")
+        # Out of range the value is anyone's guess, but it must be one value to be checked.
+        x = f.pure(f"freeze {wide}", wide.dtype, wide.lanes, [wide])
+    if x.dtype == "bool" or ITEM_BYTES[dtype] > ITEM_BYTES[x.dtype]:
+        return f.convert("zext" if unsigned else "sext", x, dtype)
+    if ITEM_BYTES[dtype] < ITEM_BYTES[x.dtype]:
+        return f.convert("trunc", x, dtype)
+    return Value(x.ref, dtype, x.lanes, x.depth)
+
+
+def _checked_index(f: Function, index: Value, size: Value, point: Point) -> Value:
+    index = f.select(f.compare("slt", index, 0), f.op("add", index, size), index)
+    outside = wrong = f.compare("uge", index, size)
+    if wrong.lanes:
+        if point.count is not None:
+            wrong = f.op("and", wrong, f.first_lanes(point.count))
+        name = f"llvm.vector.reduce.or.v{f.lanes}i1"
+        wrong = f.emit(f.call_text("i1", name, [wrong]), "bool")
+    with f.when(wrong):
+        f.fail()
+    return f.select(outside, 0, index)
+
+
+def _number(f: Function, term: Expr) -> Value:
+    if isinstance(term.number, Dim):
+        return _cast(f, f.value(f.size(term.number)), term.dtype)
+    return literal(term.number, term.dtype)
+
+
+class Formula:
+    """An expression, ready to be emitted at many points."""
+
+    def __init__(self, expression: Expr) -> None:
+        self.terms = expression.terms()
+
+    def at(self, f: Function, point: Point, results: Sequence[Value] = ()) -> Value:
+        values: dict[Expr, Value] = {}
+        for term in self.terms:
+            args = [values[arg] for arg in term.args]
+            if term.view is not None:
+                value = f.read(term.view, point, *args)
+            elif term.op == "constant":
+                value = _number(f, term)
+            elif term.op == "result":
+                assert isinstance(term.number, int)
+                value = results[term.number]
+            elif term.op == "cast":
+                value = _cast(f, args[0], term.dtype)
+            elif term.op == "checked":
+                value = _checked_index(f, args[0], _number(f, term), point)
+            else:
+                value = OPERATIONS[term.op](f, *args)
+            values[term] = value
+        return value
+
+
+class Epilogue(Formula):
+    """What a kernel does with each vector that it has computed."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(kernel.formula)
+        self.output = kernel.output
+
+    def store(self, f: Function, point: Point, *results: Value) -> None:
+        f.write(self.output, point, self.at(f, point, results))

@@ -1,0 +1,200 @@
+"""Direct convolution and matrix products.
+
+Pixels are numbered straight through rows and images, so a tile is full wherever it starts. Each
+pixel of a tile has its own pointer, which turns to a vector of zeros while a tap is in the padding.
+"""
+
+import math
+from collections.abc import Sequence
+
+from netweld.codegen.code import unravel
+from netweld.codegen.formula import Epilogue, Formula
+from netweld.codegen.function import Function, Point
+from netweld.codegen.kernels.microkernel import LINE_FLOATS, UNROLL, Panel, multiply
+from netweld.codegen.values import Int, Value
+from netweld.dims import ceil_div, product
+from netweld.program.kernels import Gemm
+
+# A longer epilogue runs in a loop over the rows, which keeps code small and registers free.
+_UNROLLED_TERMS = 12
+
+
+class _Emitter:
+    def __init__(self, f: Function, kernel: Gemm) -> None:
+        self.f, self.kernel, self.epilogue = f, kernel, Epilogue(kernel)
+        self.channel_axis = kernel.output.rank - 1
+        self.axes = range(self.channel_axis - len(kernel.windows), self.channel_axis)
+        self.pixel_shape = [kernel.output.shape[axis] for axis in self.axes]
+        self.depth = f.size(kernel.source.shape[-1])
+        self.steps = self.depth * math.prod(window.size for window in kernel.windows)
+        pointwise = all((w.size, w.stride, w.before) == (1, 1, 0) for w in kernel.windows)
+        self.pointwise = pointwise and not kernel.padded
+        self.staged: Value | None = None
+        self.outer: Sequence[Int] = ()
+        self.first: Int = 0
+
+    def emit(self) -> None:
+        f, kernel = self.f, self.kernel
+        pixels, blocks = product(self.pixel_shape), ceil_div(kernel.output.shape[-1], f.lanes)
+        chunks, panels = ceil_div(pixels, kernel.chunk), ceil_div(blocks, kernel.tile.blocks[0])
+        outer_shape = kernel.output.shape[: self.axes.start]
+        order = -1 if kernel.panels_outermost else 1
+        for task in f.tasks([*outer_shape, *[chunks, panels][::order]]):
+            self.outer, (chunk, panel) = task[:-2], task[-2:][::order]
+            self.first, last = f.chunk(chunk, kernel.chunk, pixels)
+            if kernel.prologue is not None:
+                self.stage(Formula(kernel.prologue), last)
+            block_range = f.chunk(panel, kernel.tile.blocks[0], blocks)
+            for block, width in f.pieces(*block_range, kernel.tile.blocks):
+                for pixel, height in f.pieces(self.first, last, kernel.tile.rows):
+                    self.tile(pixel, height, block, width)
+
+    def point(self, pixel: Int, coordinates: Sequence[Int], block: Int, count: Int | None) -> Point:
+        position = [*self.outer, *coordinates, block]
+        return Point(position, self.channel_axis, count, (self.axes, pixel))
+
+    def coordinates(self, pixel: Int, count: int = 1) -> list[list[Int]]:
+        """Those of consecutive pixels. Only the first takes divisions."""
+        f, sizes = self.f, self.f.sizes(self.pixel_shape)
+        found = [unravel(pixel, sizes)]
+        moving = [axis for axis, size in enumerate(sizes) if size != 1]
+        for _ in range(count - 1):
+            following = list(found[-1])
+            carry: Int = 1
+            for axis in reversed(moving):
+                following[axis] += carry
+                if axis != moving[0]:
+                    inside = f.less(following[axis], sizes[axis])
+                    following[axis] = f.choose(inside, following[axis], 0)
+                    carry = f.choose(inside, 0, 1)
+            found.append(following)
+        return found
+
+    def stage(self, prologue: Formula, last: Int) -> None:
+        """Compute this chunk's source, unless the task before already has."""
+        f, kernel = self.f, self.kernel
+        channels = kernel.source.shape[-1]
+        blocks = ceil_div(channels, f.lanes)
+        self.staged = f.scratch(blocks * (kernel.chunk + 1) * f.lanes)
+        with f.when(f.scratch_is_stale(self.first)):
+            for block, pixel in f.ranges([(0, f.size(blocks)), (self.first, last)]):
+                count = f.lanes_left(channels, block)
+                value = prologue.at(f, self.point(pixel, *self.coordinates(pixel), block, count))
+                place = (block * (kernel.chunk + 1) + pixel - self.first) * f.lanes
+                f.store(f.advance(self.staged, place), f.splat(value))
+
+    def panel(self, pixel: Int, block: Int, width: int) -> Panel:
+        f, kernel, weights = self.f, self.kernel, self.kernel.weights
+        start = f.address(weights, Point(self.outer, None))
+        if not kernel.packed:
+            block_step = f.size(weights.strides[-1])
+            return Panel(
+                f.advance(start, block * block_step), f.size(weights.strides[-2]), block_step
+            )
+        start = f.advance(start, block * self.steps * f.lanes)
+        if not kernel.prefetch:
+            return Panel(start, width * f.lanes, f.lanes)
+        # The tiles of a task share out the fetching of the next panel.
+        size = self.steps * width * f.lanes
+        share = self.steps * (kernel.prefetch * LINE_FLOATS // UNROLL)
+        done = (pixel - self.first) // kernel.tile.rows[0] * share
+        ahead = f.advance(start, size + f.minimum(done, size))
+        return Panel(start, width * f.lanes, f.lanes, ahead, kernel.prefetch)
+
+    def tile(self, pixel: Int, height: int, block: Int, width: int) -> None:
+        f = self.f
+        sums = [f.filled(0.0)] * (height * width)
+        positions = self.coordinates(pixel, height)
+        panel = self.panel(pixel, block, width)
+        if self.staged is not None:
+            rows = [
+                f.advance(self.staged, (pixel - self.first + i) * f.lanes) for i in range(height)
+            ]
+            self.blocked_sum(sums, rows, [(self.kernel.chunk + 1) * f.lanes] * height, panel, 0)
+        else:
+            self.all_taps(sums, pixel, positions, panel)
+        self.finish(sums, pixel, positions, block)
+
+    def all_taps(
+        self, sums: list[Value], pixel: Int, positions: list[list[Int]], panel: Panel
+    ) -> None:
+        f, source, windows = self.f, self.kernel.source, self.kernel.windows
+        corners = [
+            [at * w.stride - f.size(w.before) for at, w in zip(position, windows, strict=True)]
+            for position in positions
+        ]
+        starts = []
+        for i, corner in enumerate(corners):
+            merged = (self.axes, pixel + i) if self.pointwise else None
+            starts.append(f.address(source, Point([*self.outer, *corner], None, merged=merged)))
+        strides = f.sizes([source.strides[axis] for axis in self.axes])
+        sizes = f.sizes([source.shape[axis] for axis in self.axes])
+        channel_step = f.size(source.strides[-1])
+        for taps in f.ranges([(0, window.size) for window in windows], sums):
+            number: Int = 0
+            shift: Int = 0
+            for tap, window, stride in zip(taps, windows, strides, strict=True):
+                number, shift = number * window.size + tap, shift + tap * window.dilation * stride
+            rows = [f.advance(start, shift) for start in starts]
+            if source.blocked != self.channel_axis:
+                multiply(f, sums, rows, channel_step, panel, number * self.depth, self.depth)
+                continue
+            steps = [channel_step] * len(rows)
+            for i, corner in enumerate(corners if self.kernel.padded else ()):
+                inside = f.every(
+                    f.within(at + tap * window.dilation, size)
+                    for axis, (at, tap, window, size) in enumerate(
+                        zip(corner, taps, windows, sizes, strict=True)
+                    )
+                    if self.reaches_padding(axis)
+                )
+                rows[i] = f.pick(inside, rows[i], f.zeros())
+                steps[i] = f.choose(inside, channel_step, 0)
+            self.blocked_sum(sums, rows, steps, panel, number * self.depth)
+
+    def reaches_padding(self, axis: int) -> bool:
+        window, size = self.kernel.windows[axis], self.kernel.source.shape[self.axes[axis]]
+        return window.before != 0 or window.size > 1 or self.pixel_shape[axis] != size
+
+    def blocked_sum(
+        self, sums: list[Value], rows: list[Value], steps: list[Int], panel: Panel, first: Int
+    ) -> None:
+        """Reads only real channels: filler lanes never reach a sum."""
+        f, channels = self.f, self.kernel.source.shape[-1]
+        whole = f.size(channels // f.lanes)
+
+        def rows_of(block: Int) -> list[Value]:
+            return [f.advance(row, block * step) for row, step in zip(rows, steps, strict=True)]
+
+        for block in f.range(0, whole, carry=sums):
+            multiply(f, sums, rows_of(block), 1, panel, first + block * f.lanes, f.lanes)
+        rest = f.size(channels % f.lanes)
+        multiply(f, sums, rows_of(whole), 1, panel, first + whole * f.lanes, rest)
+
+    def finish(self, sums: list[Value], pixel: Int, positions: list[list[Int]], block: Int) -> None:
+        f, width = self.f, len(sums) // len(positions)
+
+        def store_row(row: Int, coordinates: list[Int], vectors: Sequence[Value]) -> None:
+            for j, vector in enumerate(vectors):
+                last = j == width - 1
+                count = f.lanes_left(self.kernel.output.shape[-1], block + j) if last else None
+                self.epilogue.store(
+                    f, self.point(pixel + row, coordinates, block + j, count), vector
+                )
+
+        if len(self.epilogue.terms) <= _UNROLLED_TERMS:
+            for i, coordinates in enumerate(positions):
+                store_row(i, coordinates, sums[i * width : (i + 1) * width])
+            return
+        spilled = f.stack(len(sums) * f.lanes)
+        for n, vector in enumerate(sums):
+            f.store(f.advance(spilled, n * f.lanes), vector)
+        for row in f.range(0, len(positions)):
+            vectors = [
+                f.load(f.advance(spilled, (row * width + j) * f.lanes)) for j in range(width)
+            ]
+            store_row(row, self.coordinates(pixel + row)[0], vectors)
+
+
+def emit_gemm(f: Function, kernel: Gemm) -> None:
+    _Emitter(f, kernel).emit()

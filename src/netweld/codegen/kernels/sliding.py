@@ -1,0 +1,150 @@
+"""Windows that stay within a block of channels: depthwise and narrow convolutions, and pools.
+
+A run of outputs along the row sits in registers. Each input vector is loaded once per row of the
+window and goes into every output that sees it. Rows in the padding are skipped.
+"""
+
+import math
+from collections.abc import Sequence
+
+from netweld.codegen.formula import Epilogue
+from netweld.codegen.function import Function, Point
+from netweld.codegen.values import Int, Value
+from netweld.dims import ceil_div
+from netweld.program.kernels import Sliding
+
+# Wider windows take their taps in a loop.
+UNROLLED_TAPS = 11
+# With more runs than this at the edges, they share one copy of the code.
+_DISTINCT_EDGES = 4
+
+
+class _Emitter:
+    def __init__(self, f: Function, kernel: Sliding) -> None:
+        self.f, self.kernel, self.epilogue = f, kernel, Epilogue(kernel)
+        self.window, self.axis = kernel.windows[-1], kernel.output.rank - 1
+        self.width = f.size(kernel.output.shape[-2])
+        self.source_width = f.size(kernel.source.shape[-2])
+        self.neutral = f.filled(-math.inf if kernel.op == "max" else 0.0)
+
+    def emit(self) -> None:
+        f, kernel = self.f, self.kernel
+        *rows, _, channels = kernel.output.shape
+        for *others, blocks in f.chunks((*rows, ceil_div(channels, f.lanes)), kernel.nest):
+            for block, *position in f.ranges([blocks, *others]):
+                self.row(position, block)
+
+    def is_interior(self, first: Int, count: int) -> bool | Value:
+        f, window = self.f, self.window
+        start = first * window.stride - f.size(window.before)
+        end = start + (count - 1) * window.stride + window.span
+        inside = [f.less(-1, start), f.less(end - 1, self.source_width)]
+        return f.every([*inside, f.less(first + count - 1, self.width)])
+
+    def row(self, position: Sequence[Int], block: Int) -> None:
+        f, width, columns = self.f, self.width, self.kernel.columns
+        sizes = (self.source_width, self.window.before)
+        if isinstance(width, int) and all(isinstance(size, int) for size in sizes):
+            firsts = range(0, width, columns)
+            interior = [first for first in firsts if self.is_interior(first, columns)]
+            if len(firsts) - len(interior) <= _DISTINCT_EDGES:
+                for start in firsts:
+                    if start not in interior:
+                        self.run(position, block, start, min(columns, width - start), edge=True)
+                    elif start == interior[0]:
+                        for first in f.range(start, interior[-1] + 1, columns):
+                            self.run(position, block, first, columns, edge=False)
+                return
+        for first in f.range(0, width, columns):
+            inside = self.is_interior(first, columns)
+            with f.when(inside):
+                self.run(position, block, first, columns, edge=False)
+            with f.when(f.negated(inside)):
+                self.run(position, block, first, columns, edge=True)
+
+    def rows_inside(self, position: Sequence[Int]) -> tuple[list[Int], list[tuple[Int, Int]]]:
+        """Along each outer axis: where the window starts, and its taps that are inside."""
+        f, origins, bounds = self.f, [], []
+        for axis, at in enumerate(position):
+            window, size = self.kernel.windows[axis], self.kernel.source.shape[axis]
+            origin = at * window.stride - f.size(window.before)
+            origins.append(origin)
+            if window.size == 1 and window.before == 0 and size == self.kernel.output.shape[axis]:
+                bounds.append((0, 1))
+                continue
+            first, last = (
+                (f.maximum(limit - origin, 0) + window.dilation - 1) // window.dilation
+                for limit in (0, f.size(size))
+            )
+            bounds.append((first, f.minimum(last, window.size)))
+        return origins, bounds
+
+    def run(self, position: Sequence[Int], block: Int, first: Int, count: int, edge: bool) -> None:
+        f, kernel, window = self.f, self.kernel, self.window
+        origins, bounds = self.rows_inside(position)
+        sums = [self.neutral] * count
+        unrolled = window.size if window.size <= UNROLLED_TAPS else 1
+        for taps in f.ranges(bounds, sums):
+            number, coordinates = block, []
+            for tap, origin, outer in zip(taps, origins, kernel.windows, strict=False):
+                number = number * outer.size + tap
+                coordinates.append(origin + tap * outer.dilation)
+            row = f.address(kernel.source, Point([*coordinates, 0, block], self.axis))
+            for mixed in range(kernel.mix):
+                for tap in f.range(0, window.size, unrolled, sums):
+                    column = first * window.stride + tap * window.dilation - f.size(window.before)
+                    weights = self.weights(
+                        (number * kernel.mix + mixed) * window.size + tap, unrolled
+                    )
+                    self.accumulate(sums, row, column, weights, mixed, edge)
+        channels = f.lanes_left(kernel.output.shape[-1], block)
+        for n, vector in enumerate(sums):
+            with f.when(not edge or f.less(first + n, self.width)):
+                point = Point([*position, first + n, block], self.axis, channels)
+                self.epilogue.store(f, point, vector)
+
+    def weights(self, first: Int, count: int) -> list[Value | None]:
+        f, weights = self.f, self.kernel.weights
+        if weights is None:
+            return [None] * count
+        return [f.load(f.advance(f.start(weights), (first + n) * f.lanes)) for n in range(count)]
+
+    def accumulate(
+        self,
+        sums: list[Value],
+        row: Value,
+        first: Int,
+        weights: list[Value | None],
+        mixed: int,
+        edge: bool,
+    ) -> None:
+        f, window, mix = self.f, self.window, self.kernel.mix
+        readers: dict[int, list[tuple[int, Value | None]]] = {}
+        for n in range(len(sums)):
+            for tap, weight in enumerate(weights):
+                readers.setdefault(n * window.stride + tap * window.dilation, []).append(
+                    (n, weight)
+                )
+        step = f.size(self.kernel.source.strides[-2])
+        for distance in sorted(readers):
+            column = first + distance
+            inside = not edge or f.all_lanes_within(column, self.source_width)
+            if inside is False:
+                continue
+            if inside is not True:
+                column = f.choose(f.within(column, self.source_width), column, 0)
+            vector = f.select(inside, f.load(f.advance(row, column * step)), self.neutral)
+            if mix > 1:
+                order = [lane - lane % mix + mixed for lane in range(f.lanes)]
+                vector = f.shuffle(vector, vector, order)
+            for n, weight in readers[distance]:
+                if weight is not None:
+                    sums[n] = f.fma(vector, weight, sums[n])
+                elif self.kernel.op == "max":
+                    sums[n] = f.at_least(sums[n], vector)
+                else:
+                    sums[n] = f.add(sums[n], vector)
+
+
+def emit_sliding(f: Function, kernel: Sliding) -> None:
+    _Emitter(f, kernel).emit()

@@ -1,0 +1,91 @@
+"""exp, log, erf and tanh as vector arithmetic, since LLVM's own become scalar library calls.
+
+The coefficients are minimax fits of relative error. NaN passes through every function.
+"""
+
+import math
+from collections.abc import Sequence
+
+from netweld.codegen.values import Value, literal
+from netweld.codegen.vector import VectorCode
+
+# ln 2 in two parts, the first so short that its product with an exponent is exact.
+_LN2_HIGH = 0.693359375
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_ROUNDER = 1.5 * 2**23
+
+_EXP = (1.0, 1.0, 0.499999935, 0.166665207, 0.0416683874, 0.00836871007, 0.00138146132)
+_ERF_LIMIT = 3.92
+_ERF_ABOVE = (1.12837915, 0.190407052, 0.0527488054, 0.00376564339, 0.000284883546, 2.0500857e-06)
+_ERF_BELOW = (1.0, 0.502076597, 0.114109358, 0.0149692693, 0.00116254234, 3.80917416e-05)
+_TANH_LIMIT = 9.02
+_TANH_ABOVE = (1.0, 0.133797191, 0.0034940359, 2.05835019e-05, 1.33190977e-08)
+_TANH_BELOW = (1.0, 0.467130343, 0.0258710784, 0.000328309497, 7.76203059e-07)
+
+
+def _polynomial(f: VectorCode, coefficients: Sequence[float], x: Value) -> Value:
+    total = literal(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = f.fma(total, x, coefficient)
+    return total
+
+
+def _times_power_of_two(f: VectorCode, x: Value, power: Value, rounded: Value) -> Value:
+    if f.isa.name == "avx512" and x.lanes:
+        every_lane, default_rounding = "i16 -1", "i32 4"
+        name = "llvm.x86.avx512.mask.scalef.ps.512"
+        f.declarations[f"declare {x.type} @{name}({x.type}, {x.type}, {x.type}, i16, i32)"] = None
+        text = f"call {x.type} @{name}({x}, {power}, {x}, {every_lane}, {default_rounding})"
+        return f.pure(text, "float32", x.lanes, (x, power))
+    # In two halves, so that results near overflow and denormal ones come out right.
+    rounder_bits = 0x4B400000
+    exponent = f.op("sub", f.convert("bitcast", rounded, "int32"), rounder_bits)
+    half = f.op("ashr", exponent, 1)
+    for part in (half, f.op("sub", exponent, half)):
+        x = f.mul(x, f.convert("bitcast", f.op("shl", f.op("add", part, 127), 23), "float32"))
+    return x
+
+
+def exp(f: VectorCode, x: Value) -> Value:
+    x = f.at_most(f.at_least(x, -105.0), 89.0)
+    rounded = f.fma(x, 1 / math.log(2), _ROUNDER)
+    power = f.sub(rounded, _ROUNDER)
+    rest = f.fma(power, -_LN2_LOW, f.fma(power, -_LN2_HIGH, x))
+    return _times_power_of_two(f, _polynomial(f, _EXP, rest), power, rounded)
+
+
+def log(f: VectorCode, x: Value) -> Value:
+    denormal = f.compare("olt", x, 2.0**-126)
+    bits = f.convert("bitcast", f.select(denormal, f.mul(x, 2.0**24), x), "int32")
+    root_half_bits = 0x3F3504F3
+    exponent = f.op("ashr", f.op("sub", bits, root_half_bits), 23)
+    mantissa = f.convert("bitcast", f.op("sub", bits, f.op("shl", exponent, 23)), "float32")
+    power = f.convert("sitofp", exponent, "float32")
+    power = f.select(denormal, f.sub(power, 24.0), power)
+    ratio = f.div(f.sub(mantissa, 1.0), f.add(mantissa, 1.0))
+    series = _polynomial(f, [2 / odd for odd in (1, 3, 5, 7, 9)], f.mul(ratio, ratio))
+    value = f.fma(power, _LN2_HIGH, f.fma(ratio, series, f.mul(power, _LN2_LOW)))
+    value = f.select(f.compare("oeq", x, math.inf), math.inf, value)
+    value = f.select(f.compare("oeq", x, 0.0), -math.inf, value)
+    return f.select(f.compare("ult", x, 0.0), math.nan, value)
+
+
+def _saturating(
+    f: VectorCode, x: Value, limit: float, above: Sequence[float], below: Sequence[float]
+) -> Value:
+    """An odd function that is exactly 1 from `limit` on.
+
+    Only the square is clamped: past the limit the quotient grows with x, and the last clamp
+    takes over.
+    """
+    square = f.at_most(f.mul(x, x), limit * limit)
+    ratio = f.div(_polynomial(f, above, square), _polynomial(f, below, square))
+    return f.at_most(f.at_least(f.mul(x, ratio), -1.0), 1.0)
+
+
+def erf(f: VectorCode, x: Value) -> Value:
+    return _saturating(f, x, _ERF_LIMIT, _ERF_ABOVE, _ERF_BELOW)
+
+
+def tanh(f: VectorCode, x: Value) -> Value:
+    return _saturating(f, x, _TANH_LIMIT, _TANH_ABOVE, _TANH_BELOW)

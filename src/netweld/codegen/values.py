@@ -1,0 +1,107 @@
+"""The values that generated code computes with."""
+
+import struct
+from dataclasses import dataclass
+from typing import Protocol
+
+LLVM_TYPES = {
+    "float32": "float",
+    "int64": "i64",
+    "int32": "i32",
+    "int8": "i8",
+    "uint8": "i8",
+    "bool": "i1",
+    "pointer": "ptr",
+}
+
+
+class Value:
+    """An SSA value or a literal. `lanes` is 0 for a scalar; `depth` is the scope that made it."""
+
+    __slots__ = ("depth", "dtype", "lanes", "ref", "type")
+
+    def __init__(self, ref: str, dtype: str, lanes: int = 0, depth: int = 0) -> None:
+        self.ref, self.dtype, self.lanes, self.depth = ref, dtype, lanes, depth
+        self.type = type_name(dtype, lanes)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.ref}"
+
+    @property
+    def is_literal(self) -> bool:
+        return not self.ref.startswith("%")
+
+
+def type_name(dtype: str, lanes: int) -> str:
+    return f"<{lanes} x {LLVM_TYPES[dtype]}>" if lanes else LLVM_TYPES[dtype]
+
+
+def overload_name(dtype: str, lanes: int) -> str:
+    """The suffix that selects an intrinsic's type."""
+    element = "f32" if dtype == "float32" else LLVM_TYPES[dtype]
+    return f"v{lanes}{element}" if lanes else element
+
+
+def literal(number: float, dtype: str = "float32") -> Value:
+    if dtype == "float32":
+        # LLVM spells a float as the bits of the double that equals it.
+        (single,) = struct.unpack("f", struct.pack("f", number))
+        return Value("0x" + struct.pack(">d", single).hex(), dtype)
+    if dtype == "bool":
+        return Value("true" if number else "false", dtype)
+    return Value(str(int(number)), dtype)
+
+
+class IndexArithmetic(Protocol):
+    def integer(self, op: str, left: "Int", right: "Int") -> "Index": ...
+
+
+@dataclass(frozen=True)
+class Index:
+    """A 64-bit integer, kept as a linear form so that constants end up in addressing modes."""
+
+    code: IndexArithmetic
+    terms: tuple[tuple[Value, int], ...]
+    constant: int = 0
+
+    def __add__(self, other: "Int") -> "Int":
+        if isinstance(other, int):
+            return Index(self.code, self.terms, self.constant + other)
+        merged = dict(self.terms)
+        for value, factor in other.terms:
+            merged[value] = merged.get(value, 0) + factor
+        terms = tuple(term for term in merged.items() if term[1])
+        total = self.constant + other.constant
+        return Index(self.code, terms, total) if terms else total
+
+    def __mul__(self, other: "Int") -> "Int":
+        if isinstance(other, int):
+            terms = tuple((value, factor * other) for value, factor in self.terms)
+            return Index(self.code, terms, self.constant * other) if other else 0
+        return self.code.integer("mul", self - self.constant, other) + other * self.constant
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __sub__(self, other: "Int") -> "Int":
+        return self + other * -1
+
+    def __rsub__(self, other: int) -> "Int":
+        return self * -1 + other
+
+    def __floordiv__(self, other: "Int") -> "Int":
+        """For numbers that are not negative."""
+        return self if other == 1 else self.code.integer("udiv", self, other)
+
+    def __rfloordiv__(self, other: int) -> "Int":
+        return self.code.integer("udiv", other, self) if other else 0
+
+    def __mod__(self, other: "Int") -> "Int":
+        return self - self // other * other
+
+    def __rmod__(self, other: int) -> "Int":
+        return other - other // self * self
+
+
+Int = int | Index
+Condition = bool | Value

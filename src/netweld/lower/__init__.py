@@ -1,0 +1,1 @@
+"""From a graph to a `Program`: layouts, fusion groups, schedules, packing and liveness."""

@@ -1,0 +1,337 @@
+"""What the lowering of an op may ask for and do."""
+
+from collections import ChainMap
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import onnx_ir as ir
+
+from netweld.dims import Dim, Size, bounds, symbols
+from netweld.errors import ModelError
+from netweld.graph.origins import origins
+from netweld.graph.query import Array, constant_array, constant_tensor, describe, input_at
+from netweld.lower import layouts
+from netweld.lower.channels import Channels, Pick, as_slice
+from netweld.lower.memory import Memory
+from netweld.lower.op import Item, Op
+from netweld.lower.schedule.loops import schedule_shuffle
+from netweld.lower.schedule.setting import Setting
+from netweld.program.expression import Expr, load, result
+from netweld.program.program import Guard, HostStep, Port, Table
+from netweld.program.tables import TABLES
+from netweld.program.view import Shape, View
+from netweld.shapes import Shapes
+
+STORAGE = {
+    ir.DataType.FLOAT: "float32",
+    ir.DataType.FLOAT16: "float32",
+    ir.DataType.INT64: "int64",
+    ir.DataType.INT32: "int32",
+    ir.DataType.INT8: "int8",
+    ir.DataType.UINT8: "uint8",
+    ir.DataType.BOOL: "bool",
+}
+
+
+class NoKernel(Exception):
+    """This use of the op runs in NumPy instead."""
+
+
+def need(condition: object) -> None:
+    if not condition:
+        raise NoKernel
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """A value that only Python can read: a sequence, another element type, an unknown shape."""
+
+    buffer: int
+
+
+Tensor = View | Channels | Opaque
+
+
+class Context:
+    """The state of lowering one graph. `node` is the one being lowered."""
+
+    node: ir.Node
+
+    def __init__(self, setting: Setting, shapes: Shapes, opsets: dict[str, int]) -> None:
+        self.setting, self.shapes, self.opsets = setting, shapes, opsets
+        self.memory: Memory = setting.memory
+        self.lanes = setting.lanes
+        self.items: list[Item] = []
+        self.tensors: ChainMap[ir.Value, Tensor] = ChainMap()
+        self.known_symbols: set[str] = set()
+        self.fixed_by_sizes: set[ir.Value] = set()
+        self.first_own_buffer = len(self.memory.regions)
+        self._made: dict[object, View] = {}
+        self._guards: set[tuple[Size, bool]] = set()
+
+    def nested(self) -> "Context":
+        inner = Context(self.setting, self.shapes, self.opsets)
+        inner.tensors, inner.node = self.tensors.new_child(), self.node
+        inner.known_symbols = set(self.known_symbols)
+        inner.fixed_by_sizes = set(self.fixed_by_sizes)
+        return inner
+
+    @property
+    def opset(self) -> int:
+        return self.opsets.get("", 1)
+
+    def knows(self, sizes: Sequence[Size]) -> bool:
+        return all(isinstance(size, int) or symbols(size) <= self.known_symbols for size in sizes)
+
+    def shape(self, value: ir.Value | None) -> Shape:
+        shape = self.shapes.of(value).shape if value else None
+        if shape is None or not self.knows(shape):
+            raise NoKernel
+        return shape
+
+    def dtype(self, value: ir.Value | None) -> str:
+        declared = self.shapes.of(value).dtype if value else None
+        if declared is None or declared not in STORAGE:
+            raise NoKernel
+        return STORAGE[declared]
+
+    @property
+    def output_shape(self) -> Shape:
+        return self.shape(self.node.outputs[0])
+
+    def known_sizes(self, value: ir.Value) -> list[Size] | None:
+        """The elements of an integer tensor, as formulas that binding can evaluate."""
+        fact = self.shapes.of(value)
+        if fact.values is None or fact.dtype not in (ir.DataType.INT64, ir.DataType.INT32):
+            return None
+        sizes = [size for size in fact.values if isinstance(size, int | Dim)]
+        return sizes if len(sizes) == len(fact.values) and self.knows(sizes) else None
+
+    def sizes(self, index: int, name: str = "") -> list[Size] | None:
+        """An integer input, or the attribute that older opsets have for it; None if absent."""
+        if name in self.node.attributes:
+            return list(self.node.attributes[name].as_ints())
+        value = input_at(self.node, index)
+        if value is None:
+            return None
+        array = constant_array(value)
+        sizes = self.known_sizes(value) if array is None else array.reshape(-1).tolist()
+        need(sizes is not None)
+        return sizes
+
+    def integers(self, index: int, name: str = "") -> list[int] | None:
+        sizes = self.sizes(index, name)
+        return None if sizes is None else static(sizes)
+
+    def array(self, index: int) -> Array:
+        """An input that has to be constant."""
+        array = constant_array(input_at(self.node, index))
+        if array is None:
+            raise NoKernel
+        return array
+
+    def tensor(self, value: ir.Value | None) -> View | Channels:
+        if value is None:
+            raise NoKernel
+        if value not in self.tensors:
+            self.tensors[value] = self._from_nothing(value)
+        tensor = self.tensors[value]
+        if isinstance(tensor, Opaque):
+            raise NoKernel
+        return tensor
+
+    def _from_nothing(self, value: ir.Value) -> View:
+        dtype = self.dtype(value)
+        if (tensor := constant_tensor(value)) is not None:
+            return self.memory.constant(tensor.numpy(), dtype, key=value)
+        sizes = self.known_sizes(value)
+        assert sizes is not None, "a value is read before its node is lowered"
+        return self.table("values", sizes, dtype, self.shape(value))
+
+    def view(self, value: ir.Value | None) -> View:
+        return self.realized(self.tensor(value))
+
+    def input(self, index: int = 0) -> View:
+        return self.view(input_at(self.node, index))
+
+    def floats(self, index: int = 0) -> View:
+        need(self.dtype(input_at(self.node, index)) == "float32")
+        return self.input(index)
+
+    def define(self, tensor: View | Channels, index: int = 0) -> None:
+        value = self.node.outputs[index]
+        if tensor.shape != self.shape(value):
+            tensor = self.taken_as(self.realized(tensor), self.shape(value))
+        self.tensors[value] = tensor
+
+    def rearranged(self, channels: Channels) -> Channels:
+        return replace(channels, name=self.node.op_type, origins=origins(self.node))
+
+    def emit(
+        self, output: View, formula: Expr, name: str | None = "", blocked: bool = False, **rest: Any
+    ) -> View:
+        """Add an op. By default it counts as the node; as `name` if given, and not at all if None."""
+        label = name or self.node.op_type
+        if (blocked or output.blocked is not None) and "." not in label:
+            label = f"nchwc.{label}"
+        counts_as = None if name is None else object() if name else self.node
+        self.items.append(Op(label, origins(self.node), counts_as, output, formula, **rest))
+        return output
+
+    def _once(self, key: object, make: Callable[[], View]) -> View:
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
+
+    def blocked(self, view: View, axis: int = 1, *, compact: bool = False) -> View:
+        """The view in blocks along an axis; with `compact`, never as a mere part of wider rows."""
+        if view.blocked == axis:
+            return view
+        constant = self.memory.is_constant(view)
+        # Constants are followed by padding, so a last block may be read whole.
+        whole = constant or view.shape[axis] % self.lanes == 0
+        if whole and view.strides[axis] == 1 and view.blocked is None and not compact:
+            strides = tuple(self.lanes if a == axis else s for a, s in enumerate(view.strides))
+            return replace(view, strides=strides, blocked=axis, block=self.lanes)
+
+        def reorder() -> View:
+            if packed := self.memory.blocked_constant(view, axis):
+                return packed
+            output = self.memory.allocate(view.dtype, view.shape, blocked=axis)
+            return self.emit(output, load(view), "nchwc.ReorderInput")
+
+        return self._once((view, axis), reorder)
+
+    def copied(self, view: View, order: Sequence[int] | None = None) -> View:
+        """A copy without blocks or gaps, in row-major order unless told otherwise."""
+        order = tuple(range(view.rank) if order is None else order)
+        name = "Copy" if view.blocked is None else "nchwc.ReorderOutput"
+        return self._once(
+            (view, order),
+            lambda: self.emit(
+                self.memory.allocate(view.dtype, view.shape, order), load(view), name
+            ),
+        )
+
+    def dense(self, view: View) -> View:
+        return view if view.blocked is None and layouts.is_dense(view) else self.copied(view)
+
+    def plain(self, view: View) -> View:
+        return view if view.blocked is None else self.copied(view)
+
+    def reshaped(self, view: View, shape: Shape) -> View:
+        moved = layouts.reshaped(view, shape) or layouts.reshaped(self.copied(view), shape)
+        assert moved is not None
+        return moved
+
+    def like(self, view: View, shape: Shape, dtype: str | None = None) -> View:
+        """A new tensor of the same rank, laid out as this one is."""
+        spread = any(view.strides[axis] == 0 for axis in layouts.moving_axes(view))
+        order = None if spread else layouts.memory_order(view)
+        return self.memory.allocate(dtype or view.dtype, shape, order, view.blocked)
+
+    def realized(self, tensor: View | Channels) -> View:
+        if isinstance(tensor, View):
+            return tensor
+
+        def gather() -> View:
+            picks = tensor.in_order()
+            if (flat := as_slice(picks, tensor.axis)) is None:
+                shape = (*tensor.before, len(picks), *tensor.after)
+                flat = self.memory.allocate(tensor.dtype, shape, blocked=tensor.axis)
+                self.shuffle(flat, picks, tensor.name).origins = tensor.origins or origins(
+                    self.node
+                )
+            return self.reshaped(flat, tensor.shape)
+
+        return self._once(tensor, gather)
+
+    def shuffle(self, output: View, picks: Sequence[Pick], name: str | None = "") -> Op:
+        sources = list(dict.fromkeys(pick[0] for pick in picks if pick))
+        numbered = tuple(pick and (sources.index(pick[0]), pick[1]) for pick in picks)
+        schedule = partial(schedule_shuffle, self.setting, numbered)
+        self.emit(output, result(0, output.dtype), name, sources=sources, schedule=schedule)
+        op = self.items[-1]
+        assert isinstance(op, Op)
+        return op
+
+    def table(
+        self, function: str, arguments: Sequence[Size | float | str], dtype: str, shape: Shape
+    ) -> View:
+        """The result of a function in `program.tables`."""
+        if not any(isinstance(argument, Dim) for argument in arguments):
+            array = TABLES[function](*arguments).astype(dtype).reshape(static(shape))
+            return self.memory.constant(array, dtype)
+        table = Table(function, tuple(arguments))
+
+        def at_binding() -> View:
+            view = self.memory.allocate(dtype, shape, external=True)
+            port = Port(function, dtype, shape, view.buffer, view)
+            self.items.append(HostStep(function, function, (), table, [], [port], at_binding=True))
+            return view
+
+        return self._once((table, dtype, shape), at_binding)
+
+    def table_along(
+        self,
+        function: str,
+        arguments: Sequence[Size | float | str],
+        dtype: str,
+        shape: Shape,
+        axis: int,
+    ) -> Expr:
+        """A table with an entry per position of one axis of `shape`."""
+        return load(along(self.table(function, arguments, dtype, (shape[axis],)), axis, shape))
+
+    def require(self, size: Size, message: str, *, exact: bool = False) -> None:
+        """Have binding check that a size is not negative or, if `exact`, that it is zero."""
+        message = f"{describe(self.node)}: {message}"
+        low = bounds(size)[0]
+        if (
+            size == 0
+            or (size, exact) in self._guards
+            or (not exact and low is not None and low >= 0)
+        ):
+            return
+        if isinstance(size, int) and len(self.tensors.maps) == 1:
+            raise ModelError(message)
+        self._guards.add((size, exact))
+        self.items.append(Guard(size, exact, message))
+
+    def require_equal(self, left: Size, right: Size) -> None:
+        if left != right:
+            self.require(left - right, f"{left} must equal {right}", exact=True)
+
+    def broadcast(self, view: View, shape: Shape) -> View:
+        need(view.rank <= len(shape))
+        targets = shape[len(shape) - view.rank :]
+        for axis, (size, target) in enumerate(zip(view.shape, targets, strict=True)):
+            if size not in (1, target):
+                self.require(
+                    (size - 1) * (size - target), f"{size} must be 1 or {target}", exact=True
+                )
+                view = self.plain(view) if axis == view.blocked else view
+        return view.broadcast_to(shape)
+
+    def taken_as(self, view: View, shape: Shape) -> View:
+        """The view under a shape that binding checks to be its own."""
+        need(view.rank == len(shape))
+        for size, wanted in zip(view.shape, shape, strict=True):
+            self.require_equal(size, wanted)
+        return replace(view, shape=shape)
+
+
+def static(sizes: Sequence[Size]) -> list[int]:
+    integers = [size for size in sizes if isinstance(size, int)]
+    need(len(integers) == len(sizes))
+    return integers
+
+
+def along(vector: View, axis: int, shape: Shape) -> View:
+    """A 1-D view as one that varies along one axis of `shape`."""
+    for other in range(len(shape)):
+        if other != axis:
+            vector = vector.with_axis(other, shape[other])
+    return vector

@@ -1,0 +1,232 @@
+"""Elementwise ops: each is a formula, which fusion then joins to its neighbours."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import reduce
+
+import onnx_ir as ir
+
+from netweld.graph.query import attribute, input_at
+from netweld.lower.context import Context, need
+from netweld.lower.operands import operand, output_for, source
+from netweld.lower.registry import lowers
+from netweld.program.expression import Expr, Operand, where
+
+Build = Callable[..., Expr]
+
+_FLOATS = ("float32",)
+_NUMBERS = ("float32", "int32", "int64")
+_ORDERED = (*_NUMBERS, "int8", "uint8")
+_INTEGERS = _ORDERED[1:]
+_ANY = (*_ORDERED, "bool")
+
+
+def define_formula(context: Context, node: ir.Node, build: Build, count: int | None = None) -> None:
+    sources = [value and source(context, value) for value in node.inputs[:count]]
+    present = [given for given in sources if given]
+    output = output_for(context, present, context.output_shape, context.dtype(node.outputs[0]))
+    formula = build(node, *(given and operand(context, given, output) for given in sources))
+    need(formula.dtype == output.dtype)
+    context.define(context.emit(output, formula))
+
+
+def formula(op_type: str, dtypes: tuple[str, ...], build: Build, unless: str = "") -> None:
+    """`build` gets the node and its operands, which are all of one of these types."""
+
+    @lowers(op_type, unless=unless)
+    def lower(context: Context, node: ir.Node) -> None:
+        found = {context.dtype(value) for value in node.inputs if value}
+        need(len(found) == 1 and found <= set(dtypes))
+        define_formula(context, node, build)
+
+
+def _applying(op: str) -> Build:
+    return lambda node, first, *rest: reduce(lambda a, b: a.apply(op, b), rest, first)
+
+
+def _function(op: str) -> Build:
+    return lambda node, x: x.apply(op)
+
+
+def _comparing(op: str) -> Build:
+    return lambda node, a, b: a.compare(op, b)
+
+
+def _clamped(x: Expr, low: Operand, high: Operand) -> Expr:
+    return x.apply("at_least", low).apply("at_most", high)
+
+
+def _sigmoid(x: Expr) -> Expr:
+    return x.like(1) / ((-x).apply("exp") + 1)
+
+
+def log1p(x: Expr) -> Expr:
+    """For x from 0 up. The quotient makes up for what adding 1 rounds away."""
+    total = x + 1
+    return where(total.compare("equal", 1), x, total.apply("log") * (x / (total - 1)))
+
+
+def _softplus(x: Expr) -> Expr:
+    return x.apply("at_least", 0) + log1p((-x.apply("abs")).apply("exp"))
+
+
+def _expm1(x: Expr) -> Expr:
+    """For x up to 0, through tanh, which keeps the digits near 0."""
+    half = (x * 0.5).apply("tanh")
+    return half * 2 / (x.like(1) - half)
+
+
+def _below_zero(x: Expr, negative: Expr, positive: Expr | None = None) -> Expr:
+    return where(x.compare("less", 0), negative, positive or x)
+
+
+def _clip(node: ir.Node, x: Expr, low: Expr | None = None, high: Expr | None = None) -> Expr:
+    for op, bound in (
+        ("at_least", low or attribute(node, "min")),
+        ("at_most", high or attribute(node, "max")),
+    ):
+        x = x if bound is None else x.apply(op, bound)
+    return x
+
+
+def _gelu(node: ir.Node, x: Expr) -> Expr:
+    if attribute(node, "approximate") == "tanh":
+        root = math.sqrt(2 / math.pi)
+        curve = (x * (x * x * (0.044715 * root) + root)).apply("tanh")
+    else:
+        curve = (x * math.sqrt(0.5)).apply("erf")
+    return x * (curve * 0.5 + 0.5)
+
+
+def _selu(node: ir.Node, x: Expr) -> Expr:
+    alpha = attribute(node, "alpha", 1.6732632423543772)
+    return _below_zero(x, _expm1(x) * alpha) * attribute(node, "gamma", 1.0507009873554805)
+
+
+def _celu(node: ir.Node, x: Expr) -> Expr:
+    alpha = attribute(node, "alpha", 1.0)
+    need(alpha > 0)
+    return _below_zero(x, _expm1(x / alpha) * alpha)
+
+
+def _mod(node: ir.Node, a: Expr, b: Expr) -> Expr:
+    rest = a.apply("remainder", b)
+    if attribute(node, "fmod"):
+        return rest
+    wrong_sign = rest.apply("xor", b).compare("less", 0).apply("and", rest.compare("unequal", 0))
+    return where(wrong_sign, rest + b, rest)
+
+
+def _shrink(node: ir.Node, x: Expr) -> Expr:
+    bias, limit = attribute(node, "bias", 0.0), attribute(node, "lambd", 0.5)
+    return where(
+        x.compare("less", -limit), x + bias, where(x.compare("greater", limit), x - bias, 0)
+    )
+
+
+def _is_infinite(node: ir.Node, x: Expr) -> Expr:
+    wanted = {math.inf: "detect_positive", -math.inf: "detect_negative"}
+    above, below = (end if attribute(node, name, 1) else math.nan for end, name in wanted.items())
+    return x.compare("equal", above).apply("or", x.compare("equal", below))
+
+
+def _sign(node: ir.Node, x: Expr) -> Expr:
+    return where(x.compare("greater", 0), x.like(1), _below_zero(x, x.like(-1)))
+
+
+for _name, _op in {"Add": "add", "Sum": "add", "Sub": "sub", "Mul": "mul", "Div": "div"}.items():
+    formula(_name, _NUMBERS, _applying(_op))
+for _name in ("Max", "Min"):
+    formula(_name, _ORDERED, _applying(_name.lower()))
+for _name in ("And", "Or", "Xor"):
+    formula(_name, ("bool",), _applying(_name.lower()))
+    formula(f"Bitwise{_name}", _INTEGERS, _applying(_name.lower()))
+for _name in ("Sqrt", "Floor", "Ceil", "Round", "Exp", "Log", "Erf", "Tanh"):
+    formula(_name, _FLOATS, _function(_name.lower()))
+for _name in ("Neg", "Abs"):
+    formula(_name, _NUMBERS, _function(_name.lower()))
+for _name in ("Less", "Greater"):
+    formula(_name, _ORDERED, _comparing(_name.lower()))
+    formula(f"{_name}OrEqual", _ORDERED, _comparing(f"{_name.lower()}_equal"))
+
+formula("Equal", _ANY, _comparing("equal"))
+formula("Not", ("bool",), lambda node, x: x.apply("xor", 1))
+formula("Mean", _FLOATS, lambda node, *terms: reduce(operator.add, terms) / len(terms))
+formula("Mod", ("int32", "int64"), _mod, unless="on floats")
+formula("Sign", _NUMBERS, _sign)
+formula("Reciprocal", _FLOATS, lambda node, x: x.like(1) / x)
+formula("IsNaN", _FLOATS, lambda node, x: x.compare("unequal", x))
+formula("IsInf", _FLOATS, _is_infinite)
+formula("Relu", _NUMBERS, lambda node, x: x.apply("at_least", 0))
+formula("Clip", _ORDERED, _clip)
+formula("LeakyRelu", _FLOATS, lambda node, x: _below_zero(x, x * attribute(node, "alpha", 0.01)))
+formula("PRelu", _NUMBERS, lambda node, x, slope: _below_zero(x, x * slope))
+formula("Elu", _FLOATS, lambda node, x: _below_zero(x, _expm1(x) * attribute(node, "alpha", 1.0)))
+formula("Selu", _FLOATS, _selu)
+formula("Celu", _FLOATS, _celu, unless="with a negative alpha")
+formula("Sigmoid", _FLOATS, lambda node, x: _sigmoid(x))
+formula("Swish", _FLOATS, lambda node, x: x * _sigmoid(x * attribute(node, "alpha", 1.0)))
+formula("HardSwish", _FLOATS, lambda node, x: x * _clamped(x * (1 / 6) + 0.5, 0, 1))
+formula("Gelu", _FLOATS, _gelu)
+formula("Softplus", _FLOATS, lambda node, x: _softplus(x))
+formula("Softsign", _FLOATS, lambda node, x: x / (x.apply("abs") + 1))
+formula("Mish", _FLOATS, lambda node, x: x * _softplus(x).apply("tanh"))
+formula("Shrink", _FLOATS, _shrink)
+formula(
+    "HardSigmoid",
+    _FLOATS,
+    lambda node, x: _clamped(
+        x * attribute(node, "alpha", 0.2) + attribute(node, "beta", 0.5), 0, 1
+    ),
+)
+formula(
+    "ThresholdedRelu",
+    _FLOATS,
+    lambda node, x: where(x.compare("greater", attribute(node, "alpha", 1.0)), x, 0),
+)
+
+
+@lowers("Where")
+def lower_where(context: Context, node: ir.Node) -> None:
+    need(context.dtype(node.inputs[0]) == "bool")
+    need(context.dtype(node.inputs[1]) == context.dtype(node.inputs[2]))
+    define_formula(context, node, lambda node, *operands: where(*operands))
+
+
+@lowers("Cast", "CastLike")
+def lower_cast(context: Context, node: ir.Node) -> None:
+    dtype = context.dtype(node.outputs[0])
+    if context.shapes.of(node.outputs[0]).dtype == ir.DataType.FLOAT16:
+        define_formula(context, node, lambda node, x: x.cast(dtype).apply("round_to_half"), 1)
+    elif dtype == context.dtype(node.inputs[0]):
+        context.define(context.tensor(node.inputs[0]))
+    else:
+        define_formula(context, node, lambda node, x: x.cast(dtype), 1)
+
+
+def _power(x: Expr, exponent: float) -> Expr:
+    if exponent < 0:
+        return x.like(1) / _power(x, -exponent)
+    if exponent == 0.5:
+        return x.apply("sqrt")
+    if exponent != int(exponent):
+        return (x.apply("log") * exponent).apply("exp")
+    if exponent < 2:
+        return x if exponent else x.like(1)
+    root = _power(x, exponent // 2)
+    return root * root * x if exponent % 2 else root * root
+
+
+@lowers("Pow", unless="unless the exponent is one constant, of size at most 64")
+def lower_pow(context: Context, node: ir.Node) -> None:
+    exponent = context.array(1)
+    need(context.dtype(node.inputs[0]) == "float32" and exponent.size == 1)
+    need(abs(float(exponent.item())) <= 64)
+    define_formula(context, node, lambda node, x: _power(x, float(exponent.item())), 1)
+
+
+@lowers("Identity", "Dropout", unless="in training, or where the mask is read")
+def lower_identity(context: Context, node: ir.Node) -> None:
+    need(input_at(node, 2) is None or not context.array(2).any())
+    context.define(context.tensor(node.inputs[0]))

@@ -1,0 +1,75 @@
+"""Gathers: elementwise loops whose loads take a computed offset."""
+
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from netweld.dims import minimum, product
+from netweld.graph.query import attribute, constant_array
+from netweld.lower.channels import MAX_CHANNELS, channels_of
+from netweld.lower.context import Context, need
+from netweld.lower.ops.reduction import normal_axes
+from netweld.lower.ops.slicing import sliced
+from netweld.lower.registry import lowers
+from netweld.program.expression import Expr, load, take
+from netweld.program.view import Shape, View, replaced
+
+
+def without_stride(view: View, axis: int, shape: Shape) -> View:
+    """The view under `shape`, staying at index 0 along `axis`, for `take` to move from."""
+    return replace(view, shape=shape, strides=replaced(view.strides, axis, 0))
+
+
+def _offset(context: Context, data: View, axis: int, indices: View) -> Expr:
+    need(indices.dtype in ("int32", "int64"))
+    size = data.shape[axis]
+    context.require(size - minimum(product(indices.shape), 1), "an index is out of range")
+    return (
+        Expr("checked", "int64", (load(indices).cast("int64"),), number=size) * data.strides[axis]
+    )
+
+
+def _by_constant(context: Context, node: ir.Node, axis: int) -> bool:
+    """One index is a slice, and a list of channels needs no pass of its own."""
+    tensor, indices = context.tensor(node.inputs[0]), constant_array(node.inputs[1])
+    size = tensor.shape[axis]
+    if indices is not None and indices.size == 1:
+        index = int(indices.item())
+        part = context.realized(sliced(context, tensor, axis, index + size * (index < 0), 1))
+        context.define(context.reshaped(part, context.output_shape))
+        return True
+    if indices is None or indices.ndim != 1 or not 0 < indices.size <= MAX_CHANNELS:
+        return False
+    channels = channels_of(tensor, axis, axis)
+    if channels is None or not all(
+        -channels.numbers.size <= n < channels.numbers.size for n in indices
+    ):
+        return False
+    context.define(context.rearranged(replace(channels, numbers=channels.numbers[indices])))
+    return True
+
+
+@lowers("Gather")
+def lower_gather(context: Context, node: ir.Node) -> None:
+    (axis,) = normal_axes([attribute(node, "axis", 0)], len(context.shape(node.inputs[0])))
+    if _by_constant(context, node, axis):
+        return
+    data, indices = context.plain(context.input()), context.plain(context.input(1))
+    shape = (*data.shape[:axis], *indices.shape, *data.shape[axis + 1 :])
+    after = data.rank - axis - 1
+    rows = (*data.strides[:axis], *[0] * indices.rank, *data.strides[axis + 1 :])
+    spread = replace(indices, shape=shape, strides=(*[0] * axis, *indices.strides, *[0] * after))
+    formula = take(replace(data, shape=shape, strides=rows), _offset(context, data, axis, spread))
+    context.define(context.emit(context.memory.allocate(data.dtype, shape), formula))
+
+
+@lowers("GatherElements")
+def lower_gather_elements(context: Context, node: ir.Node) -> None:
+    data, indices = context.plain(context.input()), context.plain(context.input(1))
+    need(data.rank == indices.rank)
+    (axis,) = normal_axes([attribute(node, "axis", 0)], data.rank)
+    for other, (size, wanted) in enumerate(zip(data.shape, indices.shape, strict=True)):
+        if other != axis:
+            context.require(size - wanted, "its indices are larger than its data")
+    formula = take(without_stride(data, axis, indices.shape), _offset(context, data, axis, indices))
+    context.define(context.emit(context.memory.allocate(data.dtype, indices.shape), formula))

@@ -1,0 +1,104 @@
+"""Pad."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from netweld.dims import Size, maximum, minimum
+from netweld.graph.query import attribute, input_at
+from netweld.lower.channels import MAX_CHANNELS, channels_of
+from netweld.lower.context import Context, need
+from netweld.lower.operands import source
+from netweld.lower.ops.indexing import without_stride
+from netweld.lower.ops.reduction import normal_axes
+from netweld.lower.ops.slicing import sliced
+from netweld.lower.registry import lowers
+from netweld.program.expression import Expr, constant, load, take
+from netweld.program.view import Shape, View
+
+
+def _padded_shape(view: View, before: Sequence[Size], after: Sequence[Size]) -> Shape:
+    return tuple(map(sum, zip(view.shape, before, after, strict=True)))
+
+
+def padded_with(
+    context: Context,
+    view: View,
+    before: Sequence[Size],
+    after: Sequence[Size],
+    value: Expr,
+    name: str | None = "",
+) -> View:
+    """A fill, then a copy that the view's producer may take over."""
+    output = inside = context.like(view, _padded_shape(view, before, after))
+    for axis, start in enumerate(before):
+        inside = inside.sliced(axis, start, view.shape[axis])
+    context.emit(
+        output, value.with_views(lambda v: v.permuted([]).broadcast_to(output.shape)), name
+    )
+    context.emit(inside, load(view), name)
+    return output
+
+
+def _repeating(
+    context: Context, view: View, before: Sequence[Size], after: Sequence[Size], mode: str
+) -> View:
+    shape, origin, offset = _padded_shape(view, before, after), view, constant(0, "int64")
+    for axis, size in enumerate(view.shape):
+        if shape[axis] != size:
+            context.require(size - minimum(shape[axis], 1), "it cannot repeat an empty axis")
+            arguments = (mode, size, before[axis], shape[axis])
+            position = context.table_along("padded_positions", arguments, "int64", shape, axis)
+            origin, offset = (
+                without_stride(origin, axis, shape),
+                offset + position * view.strides[axis],
+            )
+    return context.emit(context.like(view, shape), take(origin, offset))
+
+
+def _amounts(context: Context, rank: int) -> tuple[list[Size], list[Size]]:
+    pads = context.sizes(1, "pads") or []
+    listed = context.integers(3) or range(rank)
+    need(len(pads) == 2 * len(listed) == 2 * len(normal_axes(listed, rank)))
+    before: list[Size] = [0] * rank
+    after: list[Size] = [0] * rank
+    for number, axis in enumerate(listed):
+        before[axis], after[axis] = pads[number], pads[number + len(listed)]
+    return before, after
+
+
+@lowers("Pad", unless="by amounts that depend on data")
+def lower_pad(context: Context, node: ir.Node) -> None:
+    tensor, dtype = context.tensor(node.inputs[0]), context.dtype(node.inputs[0])
+    before, after = _amounts(context, len(tensor.shape))
+    mode = attribute(node, "mode", "constant")
+    need(mode in ("constant", "edge", "reflect", "wrap"))
+    for axis, size in enumerate(tensor.shape):
+        head, tail = (
+            0 if context.shapes.at_least(p[axis], 0) else maximum(-p[axis], 0)
+            for p in (before, after)
+        )
+        context.require(size - head - tail, "it crops more than there is")
+        tensor = sliced(context, tensor, axis, head, size - head - tail)
+        before[axis], after[axis] = before[axis] + head, after[axis] + tail
+    grown = [axis for axis, pads in enumerate(zip(before, after, strict=True)) if pads != (0, 0)]
+    value: View | Expr = constant(attribute(node, "value", 0), dtype)
+    if input_at(node, 2):
+        need(context.dtype(node.inputs[2]) == dtype and set(context.shape(node.inputs[2])) <= {1})
+        value = source(context, node.inputs[2])
+    is_zero = mode == "constant" and isinstance(value, Expr) and value.number == 0
+    if len(grown) == 1 and is_zero and (channels := channels_of(tensor, grown[0], grown[0])):
+        head, tail = before[grown[0]], after[grown[0]]
+        if isinstance(head, int) and isinstance(tail, int) and head + tail <= MAX_CHANNELS:
+            picks = [*[None] * head, *channels.in_order(), *[None] * tail]
+            context.define(context.rearranged(channels.listing(picks)))
+            return
+    view = context.realized(tensor)
+    view = context.plain(view) if view.blocked in grown else view
+    if not grown:
+        context.define(view)
+    elif mode == "constant":
+        filler = load(value) if isinstance(value, View) else value
+        context.define(padded_with(context, view, before, after, filler))
+    else:
+        context.define(_repeating(context, view, before, after, mode))

@@ -1,0 +1,60 @@
+"""Max and average pools."""
+
+import math
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from netweld.dims import Size
+from netweld.graph.query import attribute
+from netweld.lower.context import Context, need
+from netweld.lower.op import Op, Scheduled
+from netweld.lower.registry import lowers
+from netweld.lower.schedule.loops import schedule_sliding
+from netweld.lower.windows import geometry
+from netweld.program.expression import Expr, constant, result
+from netweld.program.kernels import Window
+from netweld.program.view import View
+
+
+def _divisor(
+    context: Context, node: ir.Node, source: View, windows: Sequence[Window], ends: Sequence[Size]
+) -> Expr:
+    """What `ceil_mode` adds past the pads never counts."""
+    shape, with_pads = context.output_shape, attribute(node, "count_include_pad")
+    whole, tables = [], []
+    for axis, (window, after) in enumerate(zip(windows, ends, strict=True), 2):
+        size, count, start = source.shape[axis], shape[axis], -window.before
+        low, high = (start, size + after) if with_pads else (0, size)
+        reach = start + (count - 1) * window.stride + window.span
+        if low == start and context.shapes.at_least(high, reach):
+            whole.append(window.size)
+            continue
+        # ONNX's tests and ONNX Runtime disagree on this one, so it is left to be refused.
+        need(not with_pads or window.dilation == 1 or attribute(node, "pads"))
+        arguments = (count, window.size, window.stride, window.dilation, start, low, high)
+        tables.append(context.table_along("window_counts", arguments, "float32", shape, axis))
+    divisor = constant(math.prod(whole))
+    for table in tables:
+        divisor *= table
+    return divisor
+
+
+@lowers("MaxPool", "AveragePool", unless="where indices are read")
+def lower_pool(context: Context, node: ir.Node) -> None:
+    source, shape = context.floats(), context.output_shape
+    windows, ends = geometry(node, attribute(node, "kernel_shape", ()), source.shape, shape)
+    source = context.blocked(context.taken_as(source, (*shape[:2], *source.shape[2:])))
+    for size in source.shape[2:]:
+        context.require(size - 1, "its input is empty")
+    kind, formula = "max", result()
+    if node.op_type == "AveragePool":
+        kind, formula = "sum", formula / _divisor(context, node, source, windows, ends)
+
+    def schedule(op: Op) -> list[Scheduled]:
+        return [schedule_sliding(context.setting, kind, source, op.output, op.formula, windows)]
+
+    output = context.memory.allocate("float32", shape, blocked=1)
+    context.define(
+        context.emit(output, formula, sources=[source], schedule=schedule, vector_axis=1)
+    )

@@ -1,0 +1,135 @@
+"""Reductions, global pools and ArgMax: passes over some axes, and a formula of their results."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import onnx_ir as ir
+
+from netweld.dims import Size, minimum, product
+from netweld.graph.query import attribute
+from netweld.lower.context import Context, need
+from netweld.lower.layouts import vector_axis
+from netweld.lower.registry import lowers
+from netweld.lower.schedule.loops import schedule_reduce
+from netweld.program.expression import Expr, load, result, where
+from netweld.program.kernels import Pass
+from netweld.program.view import View
+
+Recipe = tuple[list[Pass], Expr]
+
+
+def normal_axes(axes: Sequence[int], rank: int) -> list[int]:
+    need(all(-rank <= axis < rank for axis in axes))
+    return sorted({axis % rank for axis in axes})
+
+
+def count_of(source: View, axes: Sequence[int]) -> Size:
+    return product(source.shape[axis] for axis in axes)
+
+
+def emit_passes(
+    context: Context,
+    source: View,
+    axes: Sequence[int],
+    recipe: Recipe,
+    output: View,
+    collapses: bool,
+) -> View:
+    passes, formula = recipe
+    need(source.rank)
+    axis = vector_axis(source)
+    fusible = not any(step.spill for step in passes) and not (collapses and axis in axes)
+    others = [view for step in passes for view in step.term.views() if view.buffer != source.buffer]
+    return context.emit(
+        output,
+        formula,
+        blocked=source.blocked is not None,
+        sources=[source, *others],
+        schedule=partial(schedule_reduce, context.setting, axes, passes, collapses),
+        vector_axis=axis if fusible else None,
+    )
+
+
+def _collapse(context: Context, source: View, axes: list[int], recipe: Recipe) -> None:
+    shape = tuple(1 if axis in axes else size for axis, size in enumerate(source.shape))
+    if source.blocked in axes:
+        output = context.memory.allocate(recipe[1].dtype, shape)
+    else:
+        output = context.like(source, shape, recipe[1].dtype)
+    emit_passes(context, source, axes, recipe, output, collapses=True)
+    keeps = attribute(context.node, "keepdims", 1)
+    context.define(output.permuted([a for a in range(source.rank) if keeps or a not in axes]))
+
+
+def finite_or_zero(x: Expr) -> Expr:
+    return where((x - x).compare("equal", 0), x, 0)
+
+
+def _log_sum_exp(x: Expr, count: Size) -> Recipe:
+    shift = finite_or_zero(result(0))
+    return [Pass("max", x), Pass("add", (x - shift).apply("exp"))], result(1).apply("log") + shift
+
+
+def _one_pass(op: str, term: Expr) -> Recipe:
+    return [Pass(op, term)], result(0, term.dtype)
+
+
+_ANY_TYPE: dict[str, Callable[[Expr, Size], Recipe]] = {
+    "Max": lambda x, count: _one_pass("max", x),
+    "Min": lambda x, count: _one_pass("min", x),
+}
+_NUMBERS: dict[str, Callable[[Expr, Size], Recipe]] = {
+    "Sum": lambda x, count: _one_pass("add", x),
+    "Prod": lambda x, count: _one_pass("mul", x),
+    "L1": lambda x, count: _one_pass("add", x.apply("abs")),
+    "SumSquare": lambda x, count: _one_pass("add", x * x),
+}
+_FLOATS: dict[str, Callable[[Expr, Size], Recipe]] = {
+    "Mean": lambda x, count: ([Pass("add", x)], result() / count),
+    "L2": lambda x, count: ([Pass("add", x * x)], result().apply("sqrt")),
+    "LogSum": lambda x, count: ([Pass("add", x)], result().apply("log")),
+    "LogSumExp": _log_sum_exp,
+}
+_RECIPES = _ANY_TYPE | _NUMBERS | _FLOATS
+
+
+@lowers(*(f"Reduce{name}" for name in _RECIPES), unless="with axes that are not constant")
+def lower_reduce(context: Context, node: ir.Node) -> None:
+    source, name = context.input(), node.op_type.removeprefix("Reduce")
+    numbers = ("int32", "int64") if name in _NUMBERS else ()
+    need(name in _ANY_TYPE or source.dtype in ("float32", *numbers))
+    axes = normal_axes(context.integers(1, "axes") or [], source.rank)
+    if not axes and not attribute(node, "noop_with_empty_axes"):
+        axes = list(range(source.rank))
+    source = source if source.rank else source.with_axis(0)
+    recipe = _RECIPES[name](load(source), count_of(source, axes))
+    if context.output_shape:
+        _collapse(context, source, axes, recipe)
+    else:
+        output = context.memory.allocate(source.dtype, (1,) * source.rank)
+        context.define(emit_passes(context, source, axes, recipe, output, True).permuted([]))
+
+
+@lowers("GlobalAveragePool", "GlobalMaxPool")
+def lower_global_pool(context: Context, node: ir.Node) -> None:
+    source = context.floats()
+    axes = list(range(2, source.rank))
+    recipe = _RECIPES["Max" if node.op_type == "GlobalMaxPool" else "Mean"]
+    _collapse(context, source, axes, recipe(load(source), count_of(source, axes)))
+
+
+@lowers("ArgMax", "ArgMin")
+def lower_arg_extreme(context: Context, node: ir.Node) -> None:
+    source = context.input()
+    (axis,) = normal_axes([attribute(node, "axis", 0)], source.rank)
+    size, x = source.shape[axis], load(source)
+    context.require(size - minimum(product(context.output_shape), 1), "its axis is empty")
+    context.require(2**31 - 1 - size, "its axis is too long")
+    position = context.table_along("positions", [size], "int32", source.shape, axis)
+    found = x.compare("equal", result(0, x.dtype)).apply("or", x.compare("unequal", x))
+    last = attribute(node, "select_last_index")
+    passes = [
+        Pass("max" if node.op_type == "ArgMax" else "min", x),
+        Pass("max" if last else "min", where(found, position, -1 if last else 2**31 - 1)),
+    ]
+    _collapse(context, source, [axis], (passes, result(1, "int32").cast("int64")))

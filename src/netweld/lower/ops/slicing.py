@@ -1,0 +1,71 @@
+"""Slice and Split: views, or lists of channels where a cut goes through a block."""
+
+import onnx_ir as ir
+
+from netweld.dims import Size, maximum, minimum, product
+from netweld.graph.query import attribute
+from netweld.lower.channels import Channels, channels_of
+from netweld.lower.context import Context, need
+from netweld.lower.ops.reduction import normal_axes
+from netweld.lower.registry import lowers
+from netweld.program.view import View
+
+
+def sliced(
+    context: Context, tensor: View | Channels, axis: int, start: Size, count: Size, step: int = 1
+) -> View | Channels:
+    size = tensor.shape[axis]
+    if (start, count, step) == (0, size, 1):
+        return tensor
+    last = start + (count - 1) * step
+    for room in (start, last, size - 1 - start, size - 1 - last):
+        if not context.shapes.at_least(room, 0):
+            context.require(room * minimum(count, 1), "a slice lies outside its input")
+    if isinstance(tensor, View) and (
+        tensor.blocked != axis or (step == 1 and start % tensor.block == 0)
+    ):
+        return tensor.sliced(axis, start, count, step)
+    channels = channels_of(tensor, axis, axis)
+    if channels and isinstance(start, int) and isinstance(count, int) and count:
+        picks = channels.in_order()[start::step][:count]
+        return context.rearranged(channels.listing(picks))
+    view = context.realized(tensor)
+    return (context.plain(view) if view.blocked == axis else view).sliced(axis, start, count, step)
+
+
+def _first_index(context: Context, start: Size, size: Size, step: int) -> Size:
+    if context.shapes.at_least(-1, start):
+        start += size
+    elif not context.shapes.at_least(start, 0):
+        start += size * minimum(maximum(-start, 0), 1)
+    limit = size if step > 0 else size - 1
+    start = start if context.shapes.at_least(start, 0) else maximum(start, 0)
+    return start if context.shapes.at_least(limit, start) else minimum(start, limit)
+
+
+@lowers("Slice", unless="with bounds that depend on data")
+def lower_slice(context: Context, node: ir.Node) -> None:
+    tensor, shape = context.tensor(node.inputs[0]), context.output_shape
+    starts = context.sizes(1, "starts") or []
+    axes = context.integers(3, "axes") or range(len(starts))
+    steps = context.integers(4) or [1] * len(starts)
+    need(len(axes) == len(steps) == len(starts) and all(steps) and len(shape) == len(tensor.shape))
+    for listed, start, step in zip(axes, starts, steps, strict=True):
+        (axis,) = normal_axes([listed], len(shape))
+        first = _first_index(context, start, tensor.shape[axis], step) if product(shape) != 0 else 0
+        # A step past the axis takes one element, and must not overflow a stride.
+        step = max(min(step, 2**31), -(2**31)) if shape[axis] != 1 else 1
+        tensor = sliced(context, tensor, axis, first, shape[axis], step)
+    context.define(tensor)
+
+
+@lowers("Split", unless="into sizes that depend on data")
+def lower_split(context: Context, node: ir.Node) -> None:
+    tensor = context.tensor(node.inputs[0])
+    (axis,) = normal_axes([attribute(node, "axis", 0)], len(tensor.shape))
+    counts = [context.shape(value)[axis] for value in node.outputs]
+    context.require_equal(sum(counts), tensor.shape[axis])
+    start: Size = 0
+    for index, count in enumerate(counts):
+        context.define(sliced(context, tensor, axis, start, count), index)
+        start += count

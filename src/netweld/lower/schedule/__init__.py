@@ -1,0 +1,1 @@
+"""How each op is carried out: algorithm, register tile, cache blocking and tasks."""

@@ -1,0 +1,166 @@
+"""The one cost model for matrix products and convolutions, in cycles of one core.
+
+It knows the register count and the cache sizes of the host. Its rates are round figures that hold
+for any recent core: two vector multiply-adds and two loads per cycle, four cycles of latency.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from netweld.dims import Size
+from netweld.lower.schedule.setting import Setting
+from netweld.program.kernels import Tile
+
+_LATENCY = 4
+# Bytes per cycle that one core can stream.
+_L2_RATE, _L3_RATE, _MEMORY_RATE = 28, 14, 7
+# Rows that need a pointer each are limited by the integer registers.
+_POINTER_ROWS, _MAX_ROWS = 8, 14
+_TASKS_PER_THREAD = 4
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`outer` products of `rows` by `depth` times `depth` by `blocks` vectors.
+
+    `row_bytes` is how much new input one more row needs. `width` fixes the blocks per panel.
+    """
+
+    outer: Size
+    rows: Size
+    depth: Size
+    blocks: Size
+    row_bytes: Size
+    evenly_spaced: bool
+    width: int | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    cycles: float
+    tile: Tile
+    chunk: int
+    panels_outermost: bool = False
+    prefetch: int = 0
+
+
+def _finishing(size: int, total: Size) -> tuple[int, ...]:
+    if isinstance(total, int):
+        return tuple(part for part in (size, total % size) if part)
+    return tuple(dict.fromkeys((size, math.ceil(math.sqrt(size)), 1)))
+
+
+def _cover(total: int, sizes: tuple[int, ...]) -> Iterator[tuple[int, int]]:
+    for size in sizes:
+        count, total = divmod(total, size)
+        yield size, count
+
+
+def tiles(setting: Setting, problem: Problem) -> Iterator[Tile]:
+    registers = setting.machine.isa.registers
+    most_rows = _MAX_ROWS if problem.evenly_spaced else _POINTER_ROWS
+    if isinstance(problem.rows, int):
+        most_rows = max(min(most_rows, problem.rows), 1)
+    widest = min(setting.typical(problem.blocks), 8 if most_rows < 3 else 6)
+    for width in [problem.width] if problem.width else range(1, widest + 1):
+        tallest = max(min((registers - 1 - width) // width, most_rows), 1)
+        blocks = (
+            _finishing(width, problem.blocks) if isinstance(problem.blocks, int) else (width, 1)
+        )
+        # Without an exact size to divide, nothing speaks for a lower tile.
+        lowest = max(tallest * 2 // 3, 1) if isinstance(problem.rows, int) else tallest
+        for height in range(tallest, lowest - 1, -1):
+            yield Tile(_finishing(height, problem.rows), tuple(dict.fromkeys(blocks)))
+
+
+def tile_cycles(setting: Setting, tile: Tile, rows: int, depth: int, blocks: int) -> float:
+    """The arithmetic of a whole product, with weights in the core's own caches."""
+    machine, total = setting.machine, 0.0
+    for width, panels in _cover(blocks, tile.blocks):
+        step_bytes = width * setting.lanes * 4
+        rate = math.inf if depth * step_bytes <= machine.l1 // 2 else _L2_RATE
+        rate = rate if depth * step_bytes <= machine.l2 * 3 // 4 else _L3_RATE
+        for height, count in _cover(rows, tile.rows):
+            loads = (height + width) / 2
+            step = max(height * width / 2, loads, _LATENCY, step_bytes / rate) + loads / 6
+            total += panels * count * (depth * step + height * width + 20)
+    return total
+
+
+def _prefetch_lines(setting: Setting, tile: Tile, rows: int) -> int:
+    """Lines per four steps, such that the tiles of a task fetch one whole panel between them."""
+    lines = 4 * tile.blocks[0] * setting.lanes / 16
+    return min(math.ceil(lines / math.ceil(rows / tile.rows[0])), 8)
+
+
+def _in_whole_tiles(rows: int, most: float, height: int) -> int:
+    """A chunk of at most about `most` rows that cuts them into equal parts."""
+    parts = math.ceil(rows / max(most, height))
+    return math.ceil(rows / parts / height) * height
+
+
+def plan_direct(setting: Setting, problem: Problem, staged: bool = False) -> Plan:
+    machine = setting.machine
+    outer, rows, depth, blocks, row_bytes = map(
+        setting.typical,
+        (problem.outer, problem.rows, problem.depth, problem.blocks, problem.row_bytes),
+    )
+    cycles, tile = min(
+        ((tile_cycles(setting, t, rows, depth, blocks), t) for t in tiles(setting, problem)),
+        key=lambda pair: pair[0],
+    )
+    weight_bytes = depth * blocks * setting.lanes * 4
+    panels = math.ceil(blocks / tile.blocks[0])
+    # Weights that stay cached are best met by few rows; others by as many as stay cached.
+    resident = weight_bytes <= machine.l2 // 2
+    most = machine.l2 / (8 if resident else 3) / row_bytes
+    heavy = weight_bytes > rows * row_bytes and not staged
+    if machine.threads > 1:
+        tasks = machine.threads * _TASKS_PER_THREAD
+        most = min(most, rows / math.ceil(tasks / (outer * panels)))
+        if not heavy and outer == 1:
+            most = rows / (math.ceil(rows / most / machine.threads) * machine.threads)
+    chunk = _in_whole_tiles(rows, min(most, 1024), tile.rows[0])
+    prefetch = _prefetch_lines(setting, tile, chunk) if weight_bytes * 8 > rows * row_bytes else 0
+    cycles = max(cycles, weight_bytes / _MEMORY_RATE) + weight_bytes / _MEMORY_RATE / 4
+    return Plan(cycles * outer, tile, chunk, heavy, prefetch)
+
+
+def plan_winograd(setting: Setting, problem: Problem, size: int) -> Plan:
+    """For a problem whose rows are transforms, and whose depth is that of one position."""
+    machine, lanes = setting.machine, setting.lanes
+    outer, rows, depth, blocks = map(
+        setting.typical, (problem.outer, problem.rows, problem.depth, problem.blocks)
+    )
+    positions = (size + 2) ** 2
+    weight_bytes = positions * depth * blocks * lanes * 4
+    input_transform = positions * 3.5 * math.ceil(depth / lanes)
+    output_transform = positions * 3.0 * blocks
+    plans = []
+    for tile in tiles(setting, problem):
+        height, panels = tile.rows[0], math.ceil(blocks / tile.blocks[0])
+        arithmetic = positions * tile_cycles(setting, tile, rows, depth, blocks)
+        inputs, products = positions * depth * 4, positions * tile.blocks[0] * lanes * 4
+        for band in {_in_whole_tiles(rows, most, height) for most in (1, 12, 18, 24, 36, 48, 64)}:
+            bands, scratch = math.ceil(rows / band), band * (inputs + products)
+            traffic = weight_bytes / _MEMORY_RATE
+            if weight_bytes + scratch > machine.l2 * 3 // 4:
+                rate = _L3_RATE if weight_bytes < machine.l3 // 2 else _MEMORY_RATE
+                traffic += (bands - 1) * weight_bytes / rate
+            spilled = min(max(scratch / (machine.l2 / 2) - 1, 0), 1)
+            traffic += spilled * rows * (inputs * (panels + 1) + 2 * products * panels) / _L3_RATE
+            # Threads that share a band each transform its input.
+            repeats = 0 if bands % machine.threads == 0 else machine.threads - 1
+            transforms = (
+                rows * (input_transform + output_transform) + repeats * band * input_transform
+            )
+            tasks = outer * bands * panels
+            imbalance = math.ceil(tasks / machine.threads) * machine.threads / tasks
+            cycles = (
+                max(arithmetic, traffic) + min(arithmetic, traffic) / 4 + transforms
+            ) * imbalance
+            streams = weight_bytes + scratch > machine.l2 * 3 // 4
+            prefetch = _prefetch_lines(setting, tile, band) if streams else 0
+            plans.append(Plan(cycles * outer, tile, band, prefetch=prefetch))
+    return min(plans, key=lambda plan: (plan.cycles, plan.chunk))

@@ -1,0 +1,1 @@
+"""A compiled model as plain data: tensors, kernel descriptions, steps and guards."""

@@ -1,0 +1,156 @@
+"""Descriptions of kernels: everything that code generation needs, with every choice made.
+
+A kernel's work is a grid of tasks. Tasks write disjoint parts of the output and each sum is made
+within one task, so no result depends on which thread ran what. Channels are the last axis.
+"""
+
+from dataclasses import dataclass
+
+from netweld.dims import Size
+from netweld.program.expression import Expr
+from netweld.program.view import View
+
+
+@dataclass(frozen=True)
+class Nest:
+    """A loop nest whose last axis is counted in vectors. A task covers one chunk of each axis."""
+
+    chunks: tuple[int, ...]
+    vectors_outermost: bool = False
+
+
+@dataclass(frozen=True)
+class Window:
+    """How an output position finds its inputs along one axis. Outside the input lies padding."""
+
+    size: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: Size = 0
+
+    @property
+    def span(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Accumulators held in registers: rows (pixels) by blocks of output channels.
+
+    Each tuple lists the full size, then the smaller ones that finish a range.
+    """
+
+    rows: tuple[int, ...]
+    blocks: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    output: View
+    formula: Expr
+
+
+@dataclass(frozen=True)
+class Map(Kernel):
+    """Evaluate the formula at every position."""
+
+    nest: Nest
+
+
+@dataclass(frozen=True)
+class Transpose(Kernel):
+    """Copy a source that is contiguous along the last axis but one. Both count in vectors."""
+
+    source: View
+    nest: Nest
+
+
+@dataclass(frozen=True)
+class Shuffle(Kernel):
+    """Channel `c` is channel `picks[c][1]` of `sources[picks[c][0]]`, or zero for None."""
+
+    sources: tuple[View, ...]
+    picks: tuple[tuple[int, int] | None, ...]
+    nest: Nest
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One sweep of a reduction. `spill` leaves each term in the output, for the formula."""
+
+    op: str
+    term: Expr
+    spill: bool = False
+
+
+@dataclass(frozen=True)
+class Reduce(Kernel):
+    """Sweep the axes from `kept` on, once per pass; pass `i` gives `result(i)` to what follows.
+
+    Vectors run along the last axis if `across_lanes`, and otherwise along the last kept one.
+    With `collapses`, the formula is stored once per sweep instead of at every position.
+    """
+
+    kept: int
+    passes: tuple[Pass, ...]
+    across_lanes: bool
+    collapses: bool
+    nest: Nest
+
+
+@dataclass(frozen=True)
+class Gemm(Kernel):
+    """Convolution or matrix product over axes (*outer, *pixels, channels), a window per pixel axis.
+
+    Packed weights have the axes (*outer, rest), with rest in reading order: panel, tap, input
+    channel, block, lane. Otherwise they are (*outer, tap, input channel, output channel), blocked.
+    A task is `chunk` pixels of one panel. A `prologue` computes the source into scratch memory.
+    `prefetch` is the number of cache lines of the next panel that one unrolled step asks for.
+    """
+
+    source: View
+    weights: View
+    packed: bool
+    windows: tuple[Window, ...]
+    padded: bool
+    tile: Tile
+    chunk: int
+    panels_outermost: bool
+    prefetch: int = 0
+    prologue: Expr | None = None
+
+
+@dataclass(frozen=True)
+class Winograd(Kernel):
+    """3x3 convolution over axes (group, batch, depth, height, width, channels).
+
+    One transform yields `size` by `size` outputs. Weights are (group, rest), with rest in reading
+    order: panel, position, depth tap, input channel, block, lane. A task is one panel of a band
+    of `band` transforms.
+    """
+
+    source: View
+    weights: View
+    windows: tuple[Window, ...]
+    size: int
+    tile: Tile
+    band: int
+    prefetch: int = 0
+
+
+@dataclass(frozen=True)
+class Sliding(Kernel):
+    """A window per channel over axes (*pixels, channels): `conv`, `max` or `sum`.
+
+    A convolution mixes each run of `mix` lanes (1 is depthwise). Its weights are in reading order:
+    block, outer taps, mixed lane, last tap, lane. The nest leaves out the last pixel axis, which
+    is computed `columns` at a time.
+    """
+
+    op: str
+    source: View
+    windows: tuple[Window, ...]
+    columns: int
+    nest: Nest
+    weights: View | None = None
+    mix: int = 1

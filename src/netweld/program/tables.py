@@ -1,0 +1,112 @@
+"""Small tensors that depend only on sizes: computed at compile time, or else once per binding."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from netweld.program.arrays import Array
+
+_ONE, _HALF = np.float32(1), np.float32(0.5)
+
+
+def values(*numbers: int) -> Array:
+    return np.array(numbers, np.int64)
+
+
+def positions(count: int) -> Array:
+    return np.arange(count)
+
+
+def window_counts(
+    count: int, taps: int, stride: int, dilation: int, start: int, low: int, high: int
+) -> Array:
+    """For each window from `start` on, how many of its taps are in [low, high)."""
+    at = start + np.arange(count)[:, None] * stride + np.arange(taps) * dilation
+    return np.asarray(((at >= low) & (at < high)).sum(axis=1))
+
+
+def padded_positions(mode: str, size: int, before: int, count: int) -> Array:
+    at = np.arange(count) - before
+    if mode == "edge" or size <= 1:
+        return np.clip(at, 0, max(size - 1, 0))
+    if mode == "wrap":
+        return at % size
+    return np.asarray(size - 1 - np.abs(at % (2 * size - 2) - (size - 1)))
+
+
+def resize_coordinates(
+    transform: str, size: int, count: int, scale: float, start: float, end: float
+) -> Array:
+    """Where each output lies in the input. In float32, which decides ties as other runtimes do."""
+    at, last = np.arange(count, dtype=np.float32), np.float32(size - 1)
+    if not count:
+        return at
+    length = np.float32(scale) * np.float32(size) if scale else np.float32(count)
+    ratio = np.float32(scale) if scale else np.float32(count) / np.float32(size)
+    centred = (at + _HALF) / ratio - _HALF
+    steps = np.float32(max(count - 1, 1))
+    first, span = np.float32(start), np.float32(end) - np.float32(start)
+    cropped = first * last + (at * span * last / steps if count > 1 else at + span * last * _HALF)
+    transforms = {
+        "asymmetric": at / ratio,
+        "half_pixel": centred,
+        "half_pixel_symmetric": np.float32(size / 2 * (1 - count / length)) + centred,
+        "pytorch_half_pixel": centred if count > 1 else at,
+        "tf_half_pixel_for_nn": (at + _HALF) / ratio,
+        "align_corners": at * last / steps,
+        "tf_crop_and_resize": cropped,
+    }
+    return np.asarray(transforms[transform])
+
+
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
+    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+}
+
+
+def resize_positions(rounding: str, shift: int, transform: str, size: int, *rest: Any) -> Array:
+    at = resize_coordinates(transform, size, *rest).astype(np.float64)
+    return np.asarray(np.clip(_ROUNDINGS[rounding](at) + shift, 0, size - 1))
+
+
+def resize_inside(transform: str, size: int, *rest: Any) -> Array:
+    at = resize_coordinates(transform, size, *rest)
+    return np.asarray((at >= 0) & (at <= size - 1))
+
+
+def linear_weights(shift: int, *coordinates: Any) -> Array:
+    at = resize_coordinates(*coordinates)
+    return np.asarray(1 - np.abs(at - np.floor(at) - shift))
+
+
+def cubic_weights(
+    shift: int, a: float, exclude_outside: int, transform: str, size: int, *rest: Any
+) -> Array:
+    at = resize_coordinates(transform, size, *rest).astype(np.float64)
+    taps = np.floor(at) + np.arange(-1, 3)[:, None]
+    distance = np.abs(taps - at)
+    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
+    weights = np.where(distance <= 1, near, a * (((distance - 5) * distance + 8) * distance - 4))
+    if exclude_outside:
+        weights *= (taps >= 0) & (taps < size)
+        weights /= weights.sum(axis=0)
+    return np.asarray(weights[shift + 1])
+
+
+TABLES: dict[str, Callable[..., Array]] = {
+    function.__name__: function
+    for function in (
+        values,
+        positions,
+        window_counts,
+        padded_positions,
+        resize_positions,
+        resize_inside,
+        linear_weights,
+        cubic_weights,
+    )
+}

@@ -1,0 +1,1 @@
+"""Loads a compiled program, binds it to input sizes, and runs it."""

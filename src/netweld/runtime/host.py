@@ -1,0 +1,100 @@
+"""What this machine has: its vector ISA, its caches, and the cores this process may use."""
+
+import math
+import os
+import platform
+import sys
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from netweld.errors import InputError, UnsupportedError
+from netweld.program.machine import VECTOR_ISAS, Isa, Machine, generic_isa
+
+ISA_NAMES = (*VECTOR_ISAS, "generic")
+_ARCHITECTURES = {"x86_64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
+_AVX2 = ("avx2", "fma", "bmi", "bmi2", "f16c", "lzcnt", "movbe")
+_FEATURES = {
+    "avx512": (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"),
+    "avx2": _AVX2,
+    "neon": (),
+}
+_CGROUPS = Path("/sys/fs/cgroup")
+
+
+def architecture() -> str:
+    if platform.machine() not in _ARCHITECTURES or sys.platform == "win32":
+        raise UnsupportedError(
+            f"compiling needs Linux on x86-64 or AArch64, not {sys.platform} on {platform.machine()}"
+        )
+    return _ARCHITECTURES[platform.machine()]
+
+
+@cache
+def runnable_isas() -> list[str]:
+    """The best first."""
+    features = llvm.get_host_cpu_features() if architecture() == "x86_64" else {}
+    return [
+        name
+        for name, isa in VECTOR_ISAS.items()
+        if isa.architecture == architecture() and all(map(features.get, _FEATURES[name]))
+    ] + ["generic"]
+
+
+def named_isa(name: str | None) -> Isa:
+    name = runnable_isas()[0] if name is None else name
+    if name not in ISA_NAMES:
+        raise InputError(f"isa must be one of {', '.join(ISA_NAMES)}, not {name!r}")
+    return VECTOR_ISAS.get(name) or generic_isa(architecture())
+
+
+def runnable_isa(name: str | None) -> Isa:
+    isa = named_isa(name)
+    if isa.name not in runnable_isas():
+        raise UnsupportedError(f"this CPU cannot run {name}; it runs {', '.join(runnable_isas())}")
+    return isa
+
+
+def _quota() -> float:
+    """The cores' worth of time that this process's control groups allow."""
+    texts = []
+    with suppress(OSError):
+        own = Path(Path("/proc/self/cgroup").read_text().rpartition("::")[2].strip().lstrip("/"))
+        limits = (_CGROUPS / group / "cpu.max" for group in (own, *own.parents))
+        texts = [limit.read_text().split() for limit in limits if limit.exists()]
+    with suppress(OSError):
+        texts.append([(_CGROUPS / f"cpu/cpu.cfs_{n}_us").read_text() for n in ("quota", "period")])
+    shares = [int(quota) / int(period) for quota, period in texts if quota.strip().isdigit()]
+    return min(shares, default=math.inf)
+
+
+def usable_cores() -> int:
+    linux = sys.platform == "linux"
+    cores = len(os.sched_getaffinity(0)) if linux else os.cpu_count() or 1
+    return max(round(min(cores, _quota())), 1)
+
+
+def thread_count(wanted: int | None) -> int:
+    """Threads beyond the cores would only take turns, so they are not started."""
+    if wanted is not None and (not hasattr(wanted, "__index__") or wanted < 1):
+        raise InputError(f"threads must be a whole number from 1 up, or None, not {wanted!r}")
+    return usable_cores() if wanted is None else min(int(wanted), usable_cores())
+
+
+@cache
+def _cache_sizes() -> dict[str, int]:
+    sizes = {}
+    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        with suppress(OSError, ValueError):
+            kind, level, size = (
+                (folder / n).read_text().strip() for n in ("type", "level", "size")
+            )
+            if kind != "Instruction" and int(level) <= 3 and int(size.removesuffix("K")):
+                sizes[f"l{level}"] = int(size.removesuffix("K")) << 10
+    return sizes
+
+
+def host_machine(isa: Isa, threads: int) -> Machine:
+    return Machine(isa, threads, **_cache_sizes())
