@@ -117,4 +117,4 @@ def _check(answers: Mapping[str, Any], expected: Expected, engines: dict[str, Fa
     measured = f"{expected.oracle}: error {errors['netweld']:.1e}, limit {expected.tolerance:.0e}"
     if not engines["netweld"]["agrees"]:
         raise CheckError(f"netweld's outputs differ from those of {measured}")
-    return {"status": "passed", "message": f"The outputs agree with {measured}."}
+    return {"status": "passed", "message": f"Check passed: the outputs agree with {measured}."}

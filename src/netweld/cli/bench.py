@@ -51,7 +51,7 @@ def bench(
 
     from netweld import formats
     from netweld.bench.race import race
-    from netweld.runtime.threads import available_cores
+    from netweld.runtime.host import thread_count
 
     with progress("Reading the model") as update:
         model = formats.load(source)
@@ -59,7 +59,7 @@ def bench(
             source,
             model,
             _feeds(model, inputs, input_shapes),
-            threads=threads or available_cores(),
+            threads=thread_count(threads),
             peers=peers,
             rounds=rounds,
             options={"isa": isa and isa.value, "winograd": winograd},

@@ -39,5 +39,5 @@ def demo() -> None:
     )
     seconds = median(repeat(lambda: session.run(None, feeds), number=1, repeat=200))
     rate = sum(step.flops for step in steps) / seconds
-    show(f"\nCheck passed. The outputs agree with {measured}.")
+    show(f"\nCheck passed: the outputs agree with {measured}.")
     show(f"One run takes {seconds * 1e3:.2f} ms, which is {rate / 1e9:.0f} GFLOP/s.")

@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 import netweld
 from netweld.compat.runtime_options import RunOptions, SessionOptions
 from netweld.errors import InputError, UnsupportedError
@@ -17,7 +15,6 @@ if TYPE_CHECKING:
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 
 _CPU = "CPUExecutionProvider"
-_RENAMED_DTYPES = {"float": "float32", "string": "object"}
 _KEYWORDS_WITHOUT_EFFECT = {"disabled_optimizers", "enable_fallback"}
 
 
@@ -80,23 +77,7 @@ class InferenceSession:
     ) -> list[Any]:
         if run_options is not None and run_options.terminate:
             raise InputError("the run is stopped, because run_options.terminate is set")
-        feeds = {
-            name: self._from_list(name, value) if isinstance(value, list) else value
-            for name, value in input_feed.items()
-        }
-        return self._session.run(output_names or None, feeds)
-
-    def _from_list(self, name: str, values: list[Any]) -> Any:
-        """ONNX Runtime reads nested lists as a tensor of the input's type."""
-        inputs = [*self.get_inputs(), *self.get_overridable_initializers()]
-        declared = next((each.type for each in inputs if each.name == name), "")
-        if not declared.startswith("tensor("):
-            return values
-        element = declared.removeprefix("tensor(").removesuffix(")")
-        try:
-            return np.array(values, _RENAMED_DTYPES.get(element, element))
-        except (ValueError, TypeError, OverflowError) as error:
-            raise InputError(f"input {name!r} is no {declared}: {error}") from error
+        return self._session.run(output_names, input_feed)
 
     def get_inputs(self) -> Sequence[Any]:
         return self._session.get_inputs()
