@@ -46,20 +46,13 @@ class Inference:
 
     def rows(self) -> list[TensorRow]:
         """The inputs and every computed value, those of subgraphs last."""
-        listed = [(value, "input") for value in self.model.graph.inputs]
-        for graph in graphs_within(self.model.graph):
-            for node in graph:
-                listed += [
-                    (value, node.op_type if self.flatbuffer is None else "")
-                    for value in node.outputs
-                    if value.name and (value.is_graph_output() or not is_op(node, "Constant"))
-                ]
-        own_names = None if self.flatbuffer is None else convert.tensor_names(self.flatbuffer)
-        return [
-            _row(value.name or "", op, self.shapes.of(value))
-            for value, op in listed
-            if own_names is None or value.name in own_names
-        ]
+        values = _listed_values(self.model)
+        if self.flatbuffer is None:
+            return [_row(value, self.shapes.of(value)) for value in values]
+        own_names = convert.tensor_names(self.flatbuffer)
+        facts = {value.name: self.shapes.of(value) for value in values if value.name in own_names}
+        originals = _listed_values(self.flatbuffer)
+        return [_row(value, facts.get(value.name or "") or _folded(value)) for value in originals]
 
     def made_up_names(self) -> dict[str, str]:
         """For each input symbol that is not the model's own name for it, where it stands."""
@@ -76,19 +69,42 @@ class Inference:
 def infer_shapes(source: formats.ModelSource, input_shapes: InputShapes | None) -> Inference:
     model = formats.load(source)
     set_input_shapes(model, input_shapes)
+    return inference_of(model)
+
+
+def inference_of(model: ir.Model) -> Inference:
     if not convert.needs_conversion(model):
         return Inference(model, infer(model), None)
     converted = convert.to_onnx(model, for_shapes=True)
     return Inference(converted, infer(converted), model)
 
 
-def _row(name: str, op: str, fact: Fact) -> TensorRow:
+def _listed_values(model: ir.Model) -> list[ir.Value]:
+    computed = [
+        value
+        for graph in graphs_within(model.graph)
+        for node in graph
+        for value in node.outputs
+        if value.name and (value.is_graph_output() or not is_op(node, "Constant"))
+    ]
+    return [*model.graph.inputs, *computed]
+
+
+def _folded(value: ir.Value) -> Fact:
+    """A weight that conversion unpacked, such as a dequantized one, has its stored shape."""
+    if value.shape is None or not value.shape.is_static():
+        return Fact(value.dtype)
+    return Fact(value.dtype, tuple(value.shape.numpy()))
+
+
+def _row(value: ir.Value, fact: Fact) -> TensorRow:
+    producer = value.producer()
     dtype, shape = (fact.items.dtype, fact.items.shape) if fact.items else (fact.dtype, fact.shape)
     type_name = "?" if dtype is None else dtype.name.lower()
     is_shown = fact.values and len(fact.values) <= _MOST_VALUES_SHOWN
     return TensorRow(
-        name,
-        op,
+        value.name or "",
+        "input" if producer is None else producer.op_type,
         f"sequence of {type_name}" if fact.items else type_name,
         _listed(shape),
         _listed(fact.values) if is_shown else "",

@@ -11,9 +11,9 @@ import onnx_ir as ir
 from netweld import dims
 from netweld.dims import Dim, FloatFormula, Size
 from netweld.dims.polynomial import terms_of
+from netweld.shapes.demands import is_oversized
 from netweld.shapes.facts import FLOAT_TYPES, INTEGER_RANGES, Element, Real
 from netweld.shapes.knowledge import Knowledge
-from netweld.shapes.site import is_oversized
 from netweld.shapes.symbols import MAX_FORMULA_WEIGHT
 
 Ratio = tuple[Size, Size]

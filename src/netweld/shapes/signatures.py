@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any, cast
 
 import onnx
 import onnx_ir as ir
@@ -54,7 +55,7 @@ def signature(domain: str, op_type: str, opset: int) -> Signature | None:
         schema.max_input,
         schema.max_output,
         tuple(name for name, formal in schema.attributes.items() if formal.required),
-        {name: formal.type.value for name, formal in schema.attributes.items()},
+        {name: cast(Any, formal.type).value for name, formal in schema.attributes.items()},
         tuple(_output_type(schema, formal) for formal in schema.outputs),
     )
 

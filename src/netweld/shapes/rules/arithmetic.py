@@ -10,10 +10,11 @@ import onnx_ir as ir
 from netweld import dims
 from netweld.dims import Dim, Size
 from netweld.shapes import elements
+from netweld.shapes.demands import is_oversized
 from netweld.shapes.facts import FLOAT_TYPES, INTEGER_RANGES, Element, Fact, Real, Shape, static
 from netweld.shapes.registry import rule
 from netweld.shapes.rules.elementwise import broadcast_operands, dtype_attribute
-from netweld.shapes.site import Site, is_oversized
+from netweld.shapes.site import Site
 
 
 def _mod(site: Site, left: Size, right: Size) -> Size | None:
