@@ -1,4 +1,4 @@
-"""Edits that leave no stale use behind, each in time independent of the graph's size.
+"""Edits that leave no stale use behind and never scan the whole graph.
 
 Where onnx-ir has no such edit, this module alone writes to its private fields.
 """
@@ -34,11 +34,21 @@ def erase(node: ir.Node) -> list[ir.Value]:
     return detach(node)
 
 
+def set_input(node: ir.Node, index: int, new: ir.Value) -> None:
+    # `Node.replace_input_with` loops in Python, which is slow on thousands of inputs.
+    inputs = list(node.inputs)
+    if (old := inputs[index]) is not None:
+        old._remove_usage(node, index)
+    inputs[index] = new
+    node._inputs = tuple(inputs)
+    new._add_usage(node, index)
+
+
 def redirect_readers(old: ir.Value, new: ir.Value) -> list[ir.Node]:
     """Make every node that reads `old` read `new`; return those nodes."""
     uses = old.uses()
     for reader, index in uses:
-        reader.replace_input_with(index, new)
+        set_input(reader, index, new)
     return [use.node for use in uses]
 
 

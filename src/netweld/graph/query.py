@@ -55,7 +55,8 @@ def constant_tensor(value: ir.Value | None) -> ir.TensorProtocol | None:
         if found.is_ref():
             return None
         if name == "value":
-            return found.as_tensor()
+            tensor: ir.TensorProtocol = found.value  # `as_tensor` checks the type, slowly
+            return tensor
         if name in _CONSTANT_DTYPES:
             return ir.Tensor(np.array(found.value, _CONSTANT_DTYPES[name]))
     return None
@@ -102,7 +103,7 @@ def sole_reader(value: ir.Value) -> ir.Node | None:
     """The node that makes the only use of the value."""
     if value.is_graph_output() or use_count(value) != 1:
         return None
-    return value.uses()[0].node
+    return next(iter(value._uses)).node
 
 
 def operands(node: ir.Node) -> list[ir.Value]:

@@ -55,7 +55,7 @@ def apply(replacement: Replacement, context: Context) -> Change:
     released = list(context.draft.constants)
     for (reader, index), new in replacement.inputs.items():
         released += filter(None, [reader.inputs[index]])
-        reader.replace_input_with(index, new)
+        edit.set_input(reader, index, new)
         change.touched.append(reader)
     standing_in: dict[ir.Value, ir.Value] = {}
     for old, new in replacement.values.items():
@@ -144,8 +144,7 @@ def _substitute(old: ir.Value, new: ir.Value, context: Context, change: Change) 
 def _copy_for(old: ir.Value, new: ir.Value, context: Context, change: Change) -> ir.Value:
     """A graph output keeps its name and is computed in its own graph, so it may need a node."""
     if new in context.draft.constants and new.const_value is not None:
-        tensor = ir.Tensor(new.const_value.numpy(), new.const_value.dtype)
-        node = ir.Node("", "Constant", [], [ir.AttrTensor("value", tensor)], name="")
+        node = ir.Node("", "Constant", [], [ir.AttrTensor("value", new.const_value)], name="")
     else:
         node = ir.Node("", "Identity", [new], name="")
     anchor = old.producer()
@@ -181,7 +180,7 @@ def _record_origins(root: ir.Node, context: Context, change: Change) -> None:
         (node for node in change.removed if node not in drafted and not is_op(node, "Constant")),
         key=context.positions.__getitem__,
     )
-    change.lineage = tuple(lineage(node) for node in change.removed or [root])
+    change.lineage = tuple(lineage(node) for node in change.removed)
     for node in change.added:
-        set_lineage(node, change.lineage)
+        set_lineage(node, change.lineage or lineage(root))
         node.name = node.name or (root.name and f"{node.outputs[0].name}_{node.op_type}")

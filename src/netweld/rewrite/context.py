@@ -109,7 +109,7 @@ class Context:
     def constant(self, data: Array | ir.TensorProtocol, hint: str | None = None) -> ir.Value:
         """A new initializer, named after `hint` or else the matched node's output."""
         name = self.names.fresh(hint or f"{self._stem()}_const")
-        tensor = ir.tensor(np.asarray(data)) if isinstance(data, np.ndarray | np.generic) else data
+        tensor = _as_tensor(np.asarray(data)) if isinstance(data, np.ndarray | np.generic) else data
         value = ir.Value(
             name=name,
             type=ir.TensorType(tensor.dtype),
@@ -190,6 +190,15 @@ class Context:
 
     def _stem(self) -> str:
         return next((value.name for value in self.node.outputs if value.name), "value")
+
+
+def _as_tensor(array: Array) -> ir.TensorProtocol:
+    if array.dtype.kind not in "OSU":
+        return ir.Tensor(array)
+    encoded = [item.encode() if isinstance(item, str) else item for item in array.flat]
+    return ir.StringTensor(
+        np.array(encoded, object).reshape(array.shape), shape=ir.Shape(array.shape)
+    )
 
 
 def _attributes(given: dict[str, Any]) -> list[ir.Attr]:

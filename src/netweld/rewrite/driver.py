@@ -10,6 +10,7 @@ import onnx_ir as ir
 from netweld.errors import InputError
 from netweld.formats.tflite.records import is_flatbuffer_graph
 from netweld.graph.names import separate_node_names
+from netweld.graph.origins import lineage
 from netweld.graph.query import describe, graphs_within, has_reference_attribute
 from netweld.rewrite import prepare
 from netweld.rewrite.apply import apply, discard_draft, is_futile
@@ -168,5 +169,6 @@ class _Driver:
             tuple(changed.op_type for changed in nodes if changed.op_type != "Constant")
             for nodes in (change.removed, change.added)
         )
-        self.log.applied.append(Applied(rule.name, subject, removed, added, change.lineage))
+        sources = change.lineage or (lineage(node) if rule.scope == "node" else ())
+        self.log.applied.append(Applied(rule.name, subject, removed, added, sources))
         return change.added + change.touched

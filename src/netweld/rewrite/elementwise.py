@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
 from netweld.graph.query import Array, attribute, constant_tensor, is_sparse, operands, use_count
 from netweld.rewrite.context import Context
-from netweld.rewrite.linear import is_finite, per_channel
+from netweld.rewrite.linear import float_limits, is_finite, per_channel
 
 AFFINE_OPS = ("Add", "Sub", "Mul", "Div", "BatchNormalization")
 FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
@@ -49,8 +48,8 @@ class Affine:
 
     def rounded(self, part: Array) -> Array | None:
         """A constant in the data's type, or None if it would overflow or underflow there."""
-        limits, size = ml_dtypes.finfo(self.dtype.numpy()), np.abs(part)
-        in_range = (size <= float(limits.max)) & ((size >= float(limits.tiny)) | (size == 0))
+        limits, size = float_limits(self.dtype.numpy()), np.abs(part)
+        in_range = (size <= limits.largest) & ((size >= limits.tiny) | (size == 0))
         return np.asarray(part).astype(self.dtype.numpy()) if np.all(in_range) else None
 
     def cancels_digits(self) -> bool:
@@ -60,7 +59,7 @@ class Affine:
         """
         if self.shift is None:
             return False
-        epsilon = float(ml_dtypes.finfo(self.dtype.numpy()).eps)
+        epsilon = float_limits(self.dtype.numpy()).epsilon
         scale = np.abs(1.0 if self.scale is None else self.scale)
         limit = max(1e-4 / epsilon, 4.0)
         return bool(np.any((np.abs(self.shift) > limit * scale) & (scale > 0)))

@@ -67,7 +67,7 @@ class Facts:
 
     def shape(self, value: ir.Value | None) -> Sizes | None:
         if (tensor := constant_tensor(value)) is not None:
-            return tensor.shape.numpy()
+            return tuple(tensor.shape.numpy())
         fact = self._of(value)
         return (
             None if fact is None or fact.shape is None else tuple(map(self._simplest, fact.shape))

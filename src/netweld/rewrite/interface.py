@@ -58,6 +58,8 @@ def refresh_notes(model: ir.Model, facts: Facts, *, inputs_changed: bool) -> Non
         for value in (value for node in graph for value in node.outputs):
             if graph is model.graph and value.is_graph_output():
                 _refresh_output(value, facts, inputs_changed)
+            elif value.is_graph_output() and not inputs_changed:
+                continue  # a Loop that never runs takes its results' shapes from here
             elif value.shape is not None and _is_stale(value, facts, inputs_changed):
                 value.shape = None
 

@@ -86,6 +86,10 @@ class Layer:
         shared = scale is not None and use_count(self.weight) > 1 and not context.for_compiler
         if shared and tensor.nbytes > context.copy_allowance:
             return Declined(f"a copy of the shared weight would add {tensor.nbytes:,} bytes")
+        if self.bias is not None and self.bias.shape[-1:] == (1,):  # Gemm's, with a value per row
+            widened = (self.bias.size - 1) * self.output_channels * tensor.dtype.itemsize
+            if widened > context.fold_limit:
+                return Declined("the bias would grow to the size of the whole output")
         stored = tensor.numpy()
         linear = Linear(
             stored.reshape(self.grouped_shape), self.bias, self.output_axes, self.input_axes
@@ -120,7 +124,7 @@ def layer_of(node: ir.Node, context: Context) -> Layer | Declined:
     bias = constant_array(input_at(node, 2))
     if bias is None and input_at(node, 2) is not None:
         return Declined(f"the bias of the {node.op_type} {_why_not_constant(node.inputs[2])}")
-    layer = _GEOMETRY[node.op_type](node, weight.shape.numpy(), context)
+    layer = _GEOMETRY[node.op_type](node, tuple(weight.shape.numpy()), context)
     if layer is None or (bias is not None and not _bias_fits(bias, layer)):
         return Declined(f"the shapes around the {node.op_type} are unknown or not a layer's")
     if bias is not None:

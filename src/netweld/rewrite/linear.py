@@ -1,13 +1,16 @@
 """The arithmetic of folding `scale * x + shift` into a linear layer, in any file format."""
 
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
+from netweld.graph.memory import release_pages
 from netweld.graph.query import Array
 from netweld.rewrite.registry import Declined
 from netweld.rewrite.storage import Storage
+
+_SLAB_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -70,24 +73,53 @@ class Linear:
             if bias is not None and not is_finite(bias):
                 return Declined(f"the folded bias would not be finite in {dtype.name}")
             if scale is not None:
-                # Computed in float64 a block at a time, and rounded once.
-                factor, weight = self._along(scale, axes), storage.empty(weight.shape, dtype)
-                np.multiply(self.weight, factor, out=weight, dtype=np.float64, casting="unsafe")
-                if not is_finite(weight):
-                    return Declined(f"the folded weights would overflow {dtype.name}")
+                factor = self._along(scale, axes)
                 if self._underflows(factor, axes):
                     return Declined(f"the folded weights would underflow {dtype.name}")
+                weight = storage.empty(weight.shape, dtype)
+                if not _multiply(self.weight, factor, weight):
+                    return Declined(f"the folded weights would overflow {dtype.name}")
+        release_pages(self.weight)
         return replace(self, weight=weight, bias=bias)
 
     def _underflows(self, factor: Array, axes: tuple[int, ...]) -> bool:
         """Whether scaling leaves a whole channel subnormal, where it loses its digits."""
-        tiny = float(ml_dtypes.finfo(self.weight.dtype).tiny)
+        tiny = float_limits(self.weight.dtype).tiny
         if not np.any((factor != 0) & (np.abs(factor) < tiny * 2**24)):
             return False
         others = tuple(axis for axis in range(self.weight.ndim) if axis not in axes)
-        largest = np.abs(self.weight).max(axis=others, keepdims=True).astype(np.float64)
+        ends = self.weight.max(others, keepdims=True), self.weight.min(others, keepdims=True)
+        largest = np.abs(np.array(ends, np.float64)).max(axis=0)
         scaled = largest * np.abs(factor)
         return bool(np.any((largest >= tiny) & (scaled > 0) & (scaled < tiny)))
+
+
+def _multiply(weight: Array, factor: Array, out: Array) -> bool:
+    """Scale in float64 and round once, a slab at a time. Returns whether all is finite."""
+    arrays = weight, np.broadcast_to(factor, weight.shape), out
+    axis = next((axis for axis, size in enumerate(weight.shape) if size > 1), 0)
+    slabs = min(weight.shape[axis], weight.nbytes // _SLAB_BYTES + 1)
+    for source, part, target in zip(*(np.array_split(a, slabs, axis) for a in arrays), strict=True):
+        np.multiply(source, part, out=target, dtype=np.float64, casting="unsafe")
+        if not is_finite(target):
+            return False
+        release_pages(source)
+        release_pages(target)
+    return True
+
+
+class FloatLimits(NamedTuple):
+    epsilon: float
+    tiny: float
+    """The smallest normal number."""
+    largest: float
+
+
+def float_limits(dtype: np.dtype[Any]) -> FloatLimits:
+    if dtype.name == "bfloat16":
+        return FloatLimits(2.0**-7, 2.0**-126, 255 * 2.0**120)
+    info = np.finfo(dtype)
+    return FloatLimits(float(info.eps), float(info.tiny), float(info.max))
 
 
 def is_finite(array: Array) -> bool:

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import onnx_ir as ir
 
+from netweld.graph.query import subgraphs
+
 if TYPE_CHECKING:
     from netweld.rewrite.context import Context
 
@@ -119,7 +121,9 @@ def pure_ops(domain: str, is_pure: Callable[[ir.Node], bool]) -> None:
 
 
 def is_pure(node: ir.Node) -> bool:
-    return node.domain == "" or (node.domain in _PURITY and _PURITY[node.domain](node))
+    if node.domain not in ("", "ai.onnx.ml"):
+        return node.domain in _PURITY and _PURITY[node.domain](node)
+    return all(is_pure(inner) for graph in subgraphs(node) for inner in graph)
 
 
 def load_rules(*, tflite: bool) -> list[Rule]:

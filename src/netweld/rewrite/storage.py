@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from netweld.errors import NetweldError
+from netweld.graph.memory import release_pages
 from netweld.graph.query import Array
 
-_HEAP_BYTES = 256 << 20
-_SEGMENT_BYTES = 256 << 20
 _SMALL_BYTES = 4096
 _ALIGNMENT = 64
 
@@ -19,8 +18,9 @@ _ALIGNMENT = 64
 class Storage:
     """Hands out heap memory up to a quota, then pages of unlinked temporary files."""
 
-    def __init__(self, heap_bytes: int = _HEAP_BYTES) -> None:
+    def __init__(self, heap_bytes: int = 256 << 20, segment_bytes: int = 256 << 20) -> None:
         self._heap_left = heap_bytes
+        self._segment_bytes = segment_bytes
         self._segment: Array = np.empty(0, np.uint8)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
@@ -29,7 +29,7 @@ class Storage:
             self._heap_left -= size
             return np.empty(shape, dtype)
         if size > len(self._segment):
-            self._segment = _map_temporary_file(max(size, _SEGMENT_BYTES))
+            self._segment = _map_temporary_file(max(size, self._segment_bytes))
         taken = self._segment[:size]
         self._segment = self._segment[size + -size % _ALIGNMENT :]
         return taken.view(dtype).reshape(shape)
@@ -37,6 +37,8 @@ class Storage:
     def copy(self, array: Array) -> Array:
         kept = self.empty(array.shape, array.dtype)
         kept[...] = array
+        release_pages(array)
+        release_pages(kept)
         return kept
 
 

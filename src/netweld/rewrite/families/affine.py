@@ -3,9 +3,11 @@
 import numpy as np
 import onnx_ir as ir
 
+from netweld.dims import product
 from netweld.graph.query import attribute, constant_tensor, operands, use_count
 from netweld.rewrite.context import Context
-from netweld.rewrite.elementwise import AFFINE_OPS, FLOATS, affine_of
+from netweld.rewrite.elementwise import AFFINE_OPS, FLOATS, Affine, affine_of
+from netweld.rewrite.families.transposes import permutation
 from netweld.rewrite.layers import LAYER_OPS, Layer, layer_of, layer_producing
 from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
 
@@ -52,8 +54,10 @@ def fold_affine_before_layer(node: ir.Node, context: Context) -> Outcome:
     """
     value = operands(node)[0]
     source = context.producer(value, *AFFINE_OPS)
-    if source is None or _completes_gelu(source, context):
+    if source is None:
         return None
+    if node.op_type in ("Gemm", "MatMul") and _completes_gelu(source, context):
+        return Declined("runtimes fuse a transformer's Gelu only while it has its factor 0.5")
     layer = layer_of(node, context)
     if not isinstance(layer, Layer):
         return None
@@ -86,7 +90,6 @@ def _reads_padding(node: ir.Node) -> bool:
 
 
 def _completes_gelu(node: ir.Node, context: Context) -> bool:
-    """Runtimes fuse a spelled-out Gelu, and would no longer see one without its factor 0.5."""
     if node.op_type != "Mul" or context.for_compiler:
         return False
     values = operands(node)
@@ -96,35 +99,78 @@ def _completes_gelu(node: ir.Node, context: Context) -> bool:
     return bool(values)
 
 
-@rule("Mul", "Div")
-def fold_scalar_into_distant_layer(node: ir.Node, context: Context) -> Outcome:
-    """Transpose(Reshape(layer(x, W, b))) * s  ->  Transpose(Reshape(layer(x, W * s, b * s)))
+@rule(*AFFINE_OPS)
+def fold_affine_into_distant_layer(node: ir.Node, context: Context) -> Outcome:
+    """Transpose(layer(x, W, b)) * s + t  ->  Transpose(layer(x, W * s, b * s + t))
 
-    A scalar passes through ops that only rearrange, and through a MatMul of two activations:
-    the scale of attention ends up in the query's projection.
+    The constants pass through Transposes, and through reshapes that leave their axis whole. A
+    scalar factor also passes through a MatMul of two activations, so the scale of attention ends
+    up in the query's projection.
     """
+    if not any(context.producer(value, *_LAYOUT_OPS, "MatMul") for value in node.inputs):
+        return None
     affine = affine_of(node, context)
-    if affine is None or affine.scale is None or affine.scale.size != 1:
+    if affine is None or not context.facts.same_shape(affine.input, node.outputs[0]):
         return None
-    if not context.facts.same_shape(affine.input, node.outputs[0]):
+    if any(part.size == 0 for part in affine.constants):
         return None
-    if affine.dtype == ir.DataType.FLOAT16 and abs(affine.scale.item()) > 1:
-        return None  # the tensors on the way could overflow
-    value = affine.input
+    varying = {
+        a - part.ndim for part in affine.constants for a, n in enumerate(part.shape) if n > 1
+    }
+    if len(varying) > 1:
+        return None
+    value, axis = affine.input, varying.pop() if varying else None
     for _ in range(_MAX_DISTANCE):
         reader = context.producer(value, *_LAYOUT_OPS, "MatMul")
         if reader is None or use_count(value) != 1 or reader.graph is not node.graph:
             return None
+        if reader.op_type == "MatMul" and not _commutes_with_product(affine):
+            return None
+        if axis is not None and (axis := _axis_before(reader, axis, context)) is None:
+            return None
         value = operands(reader)[0]
         layer = layer_producing(value, context)
         if isinstance(layer, Layer) and use_count(value) == 1:
-            scale = np.full(layer.output_channels, affine.scale.item())
-            folded = layer.followed_by(scale, None, context)
-            if isinstance(folded, Declined):
+            folded = _fold_along(affine, axis, layer, context)
+            if not isinstance(folded, ir.Value):
                 return folded
             context.place_draft(before=reader)
             return Replacement({node.outputs[0]: affine.input}, {(reader, 0): folded})
     return None
+
+
+def _commutes_with_product(affine: Affine) -> bool:
+    if affine.shift is not None or affine.scale is None or affine.scale.size != 1:
+        return False
+    # Applied earlier, a larger factor could overflow float16 on the way.
+    return affine.dtype != ir.DataType.FLOAT16 or abs(affine.scale.item()) <= 1
+
+
+def _axis_before(node: ir.Node, axis: int, context: Context) -> int | None:
+    """The input axis that becomes this axis of the output; both count from the end."""
+    if node.op_type == "Transpose":
+        order = permutation(node, context)
+        return None if order is None else order[axis] - len(order)
+    before, after = context.facts.shape(node.inputs[0]), context.facts.shape(node.outputs[0])
+    if before is None or after is None:
+        return None
+    place = after[axis], product(after[axis:])
+    axes = range(-len(before), 0)
+    return next((a for a in axes if (before[a], product(before[a:])) == place), None)
+
+
+def _fold_along(
+    affine: Affine, axis: int | None, layer: Layer, context: Context
+) -> ir.Value | Declined | None:
+    if affine.shift is not None and not layer.takes_bias:
+        return None
+    if axis is not None and axis % layer.rank != layer.channel_axis % layer.rank:
+        return _NOT_PER_CHANNEL
+    scale, shift = (
+        None if part is None else np.broadcast_to(part.ravel(), layer.output_channels)
+        for part in (affine.scale, affine.shift)
+    )
+    return layer.followed_by(scale, shift, context)
 
 
 @rule("Add")
@@ -133,17 +179,17 @@ def fuse_matmul_add(node: ir.Node, context: Context) -> Outcome:
 
     Both factors are matrices, and `c` does not widen the product.
     """
-    for product, addend in (operands(node), operands(node)[::-1]):
-        matmul = context.producer(product, "MatMul")
-        if matmul is None or use_count(product) != 1:
+    for result, addend in (operands(node), operands(node)[::-1]):
+        matmul = context.producer(result, "MatMul")
+        if matmul is None or use_count(result) != 1:
             continue
         if any(context.facts.rank(value) != 2 for value in matmul.inputs):
             continue
-        if context.facts.dtype(product) not in FLOATS:
+        if context.facts.dtype(result) not in FLOATS:
             continue
         if context.for_compiler and constant_tensor(addend) is None:
             continue  # the compiler fuses a residual by itself
-        if not context.facts.same_shape(product, node.outputs[0]):
+        if not context.facts.same_shape(result, node.outputs[0]):
             return Declined("the addend may widen the product, which Gemm cannot do")
         return Replacement.of(node, context.op("Gemm", *matmul.inputs, addend))
     return None

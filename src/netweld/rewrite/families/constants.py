@@ -69,6 +69,8 @@ def fold_constants(node: ir.Node, context: Context) -> Outcome:
         return None
     if evaluate.is_random(node):
         return Declined("every run draws new random numbers")
+    if node.op_type in ("Cast", "CastLike") and _involves_text(node, context):
+        return Declined("each runtime has its own way to write and read numbers as text")
     if not context.for_compiler and _dequantizes(node, context):
         return Declined("quantized weights stay quantized")
     if not context.for_compiler and any(map(is_sparse, inputs)):
@@ -99,15 +101,18 @@ def _may_decide_a_shape(value: ir.Value, context: Context) -> bool:
     return any(use.node.op_type in ("Resize", "Upsample", "Range") for use in value.uses())
 
 
+def _involves_text(node: ir.Node, context: Context) -> bool:
+    return ir.DataType.STRING in map(context.facts.dtype, (*node.inputs, *node.outputs))
+
+
 def _dequantizes(node: ir.Node, context: Context) -> bool:
     if node.op_type == "DequantizeLinear":
         return True
     source, target = constant_tensor(node.inputs[0]), context.facts.dtype(node.outputs[0])
     if node.op_type not in ("Cast", "CastLike") or source is None or target is None:
         return False
-    if source.dtype in (ir.DataType.BOOL, ir.DataType.STRING) or target == ir.DataType.STRING:
-        return False
-    return source.size > 1 and source.dtype.bitwidth <= 8 < target.bitwidth
+    is_narrow = source.dtype != ir.DataType.BOOL and source.dtype.bitwidth <= 8
+    return source.size > 1 and is_narrow and target.bitwidth > 8
 
 
 def _predicted_bytes(node: ir.Node, context: Context) -> int:
@@ -134,7 +139,7 @@ def _too_large(node: ir.Node, result_bytes: int, context: Context) -> Declined |
             f"the file would grow by {growth:,} bytes; the fold limit is {context.fold_limit:,}"
         )
     limit = max(_MAX_EVALUATED_BYTES, context.fold_limit)
-    if node.op_type not in (*_VIEWS, "Transpose") and max(read, result_bytes) > limit:
+    if node.op_type not in (*_VIEWS, "Identity") and max(read, result_bytes) > limit:
         return Declined(f"evaluating it would hold more than {limit:,} bytes in memory")
     return None
 

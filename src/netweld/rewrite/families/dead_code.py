@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from netweld.graph.query import graphs_within, is_sparse, subgraphs, use_count
+from netweld.graph.query import is_sparse, use_count
 from netweld.rewrite.context import Context
 from netweld.rewrite.registry import ANY_OP, Outcome, Replacement, is_pure, rule
 
@@ -13,10 +13,7 @@ def remove_dead_nodes(node: ir.Node, context: Context) -> Outcome:
 
     A custom op may have side effects, so it stays. So does every graph input.
     """
-    if any(map(use_count, node.outputs)):
-        return None
-    nested = (graph for branch in subgraphs(node) for graph in graphs_within(branch))
-    return Replacement() if all(is_pure(inner) for graph in nested for inner in graph) else None
+    return None if any(map(use_count, node.outputs)) or not is_pure(node) else Replacement()
 
 
 @rule(scope="graph")

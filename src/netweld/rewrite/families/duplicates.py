@@ -8,13 +8,15 @@ import numpy as np
 import onnx_ir as ir
 
 from netweld import evaluate
-from netweld.graph.query import constant_tensor, is_sparse, use_count
+from netweld.graph.memory import release_pages
+from netweld.graph.query import Array, constant_tensor, is_sparse, use_count
 from netweld.rewrite.context import Context
 from netweld.rewrite.registry import ANY_OP, Declined, Outcome, Replacement, rule
 
 _COMMUTATIVE = ("Add", "Mul", "And", "Or", "Xor", "Equal")
 _SMALL_BYTES = 256
 _SAMPLE_ELEMENTS = 32
+_CHUNK_BYTES = 32 << 20
 _BY_IDENTITY = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS, ir.AttributeType.TENSORS)
 
 
@@ -26,22 +28,28 @@ def merge_equal_nodes(node: ir.Node, context: Context) -> Outcome:
     """
     if node.op_type in ("Constant", "Identity") or not node.outputs[0].name:
         return None
+    key = _node_key(node)
+    twin = context.producer(context.earlier_equal(key, node.outputs[0]), node.op_type)
+    if twin is None or _node_key(twin) != key:  # it may have been rewritten since it was filed
+        return None
+    if evaluate.is_random(node):
+        return Declined("equal random ops draw different numbers")
+    pairs = {
+        old: new for old, new in zip(node.outputs, twin.outputs, strict=True) if use_count(old)
+    }
+    if any(context.facts.shape(old) != context.facts.shape(new) for old, new in pairs.items()):
+        context.facts.outdated = True  # two sizes that depend on data turn out to be one
+    return Replacement(pairs)
+
+
+def _node_key(node: ir.Node) -> Hashable:
     inputs = tuple(map(_operand_key, node.inputs))
-    key = (
+    return (
         node.op_type,
         frozenset(inputs) if node.op_type in _COMMUTATIVE else inputs,
         frozenset((name, _attribute_key(found)) for name, found in node.attributes.items()),
         tuple(bool(value.name) for value in node.outputs),
     )
-    earlier = context.earlier_equal(key, node.outputs[0])
-    twin = context.producer(earlier, node.op_type)
-    # The value may have passed to a rewritten node since it was filed.
-    if twin is None or len(twin.outputs) != len(node.outputs) or twin.outputs[0] is not earlier:
-        return None
-    if evaluate.is_random(node):
-        return Declined("equal random ops draw different numbers")
-    pairs = zip(node.outputs, twin.outputs, strict=True)
-    return Replacement({old: new for old, new in pairs if use_count(old)})
 
 
 def _operand_key(value: ir.Value | None) -> Hashable:
@@ -53,28 +61,39 @@ def _operand_key(value: ir.Value | None) -> Hashable:
 
 def _attribute_key(found: ir.Attr) -> Hashable:
     if found.type == ir.AttributeType.TENSOR:
-        return _content(found.as_tensor())
+        return _content(found.value)
     # By its text, as 0.0 == -0.0.
     return id(found) if found.type in _BY_IDENTITY else repr(found.value)
 
 
 def _content(tensor: ir.TensorProtocol) -> Hashable:
     """Equal exactly where type, shape and bits are."""
-    array = tensor.numpy()
-    if tensor.dtype == ir.DataType.STRING:
-        return tensor.dtype, array.shape, tuple(array.flat)
+    array, kind = _stored(tensor)
+    if array.dtype.hasobject:
+        return kind, tuple(array.flat)
     if array.nbytes <= _SMALL_BYTES:
-        return tensor.dtype, array.shape, array.tobytes()
-    bits = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-    return tensor.dtype, array.shape, hashlib.sha256(bits.data).digest()
+        return kind, array.tobytes()
+    bits, digest = np.ascontiguousarray(array).reshape(-1).view(np.uint8), hashlib.sha256()
+    for start in range(0, bits.size, _CHUNK_BYTES):
+        digest.update(bits[start : start + _CHUNK_BYTES].data)
+        release_pages(bits)
+    return kind, digest.digest()
+
+
+def _stored(tensor: ir.TensorProtocol) -> tuple[Array, Hashable]:
+    """The data without a copy (4-bit weights stay packed), and what it is to be read as."""
+    if type(tensor) is ir.PackedTensor:
+        return np.asarray(tensor.raw), (tensor.dtype, tuple(tensor.shape))
+    array = tensor.numpy()
+    return array, (tensor.dtype, array.shape, "unpacked")
 
 
 def _sample(tensor: ir.TensorProtocol) -> Hashable:
     """Tells nearly all weights apart without reading them."""
-    array = tensor.numpy()
-    step = max(1, array.size // _SAMPLE_ELEMENTS)
-    picked = array.flat[::step]
-    return tensor.dtype, array.shape, None if array.dtype.hasobject else picked.tobytes()
+    array, kind = _stored(tensor)
+    picked = array.flat[:: max(1, array.size // _SAMPLE_ELEMENTS)]
+    release_pages(array)
+    return kind, None if array.dtype.hasobject else picked.tobytes()
 
 
 @rule(scope="graph", files_only=True)

@@ -71,12 +71,20 @@ def remove_neutral_arithmetic(node: ir.Node, context: Context) -> Outcome:
         constant, data = constant_array(node.inputs[side]), operands(node)[1 - side]
         if constant is None or constant.size == 0 or constant.flat[0] != neutral:
             continue
-        if not np.all(constant == neutral):
+        if not constant.min() == constant.max() == neutral:
             continue
         if constant.ndim and not context.facts.same_shape(data, node.outputs[0]):
             return Declined("the constant may widen the other operand")
+        if node.op_type in ("Add", "Sub") and _is_a_divisor(node.outputs[0]):
+            return Declined("adding 0 turns -0 into 0, which shows in the division that follows")
         return Replacement.of(node, data)
     return None
+
+
+def _is_a_divisor(value: ir.Value) -> bool:
+    return any(
+        (use.node.op_type, use.idx) in (("Div", 1), ("Reciprocal", 0)) for use in value.uses()
+    )
 
 
 @rule("Neg", "Not", "Relu", "Abs", "Floor", "Ceil")

@@ -1,9 +1,20 @@
 """Layer normalization."""
 
+import math
+
 import numpy as np
 import onnx_ir as ir
 
-from netweld.graph.query import attribute, input_at, is_read_only_by, operands, use_count
+from netweld.graph.query import (
+    attribute,
+    constant_tensor,
+    input_at,
+    is_op,
+    is_read_only_by,
+    operands,
+    sole_reader,
+    use_count,
+)
 from netweld.rewrite.context import Context
 from netweld.rewrite.elementwise import AFFINE_OPS, Affine, affine_of, float_constant, float_scalar
 from netweld.rewrite.facts import as_ints
@@ -43,10 +54,21 @@ def fuse_layer_normalization(node: ir.Node, context: Context) -> Outcome:
             return Declined("an intermediate result is also read elsewhere")
         if not context.may_use_opset(17):
             return Declined("LayerNormalization needs opset 17; pass --opset 17")
+        if not _affords_scale(node, math.prod(normalized), dtype, context):
+            return Declined("the scale that the op requires is larger than the fold limit")
         ones = context.constant(np.ones(normalized, dtype.numpy()))
         fused = context.op("LayerNormalization", x, ones, axis=-count, epsilon=epsilon)
         return Replacement.of(node, context.needing_opset(fused, 17))
     return None
+
+
+def _affords_scale(node: ir.Node, elements: int, dtype: ir.DataType, context: Context) -> bool:
+    """Whether a tensor of ones is small, or about to be replaced by the model's own scale."""
+    if context.for_compiler or elements * dtype.itemsize <= context.fold_limit:
+        return True
+    reader = sole_reader(node.outputs[0])
+    gains = map(constant_tensor, reader.inputs if reader and is_op(reader, "Mul") else ())
+    return any(gain is not None and gain.size == elements for gain in gains)
 
 
 def _quotients(node: ir.Node, context: Context) -> list[tuple[ir.Value, ir.Node]]:
@@ -101,6 +123,11 @@ def fold_affine_into_normalization(node: ir.Node, context: Context) -> Outcome:
         return Declined("the constant varies along an axis that is not normalized")
     if not context.facts.same_shape(affine.input, node.outputs[0]):
         return Declined("the constant may widen the result")
+    added = gain.size * len(parts) - sum(
+        part.size for part in (gain, bias, *affine.constants) if part is not None
+    )
+    if added * affine.dtype.itemsize > context.fold_limit:
+        return Declined("a bias of the normalized shape is larger than the fold limit")
     rounded = [whole.rounded(part.reshape(gain.shape)) for part in parts]
     constants = [context.constant(part) for part in rounded if part is not None]
     if len(constants) != len(parts):

@@ -9,6 +9,7 @@ from netweld.rewrite.families.transposes import permutation
 from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
 
 _VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+_REDUCTIONS = ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL2")
 
 
 @rule(*_VIEWS, "Transpose")
@@ -54,6 +55,24 @@ def make_reshape_target_constant(node: ir.Node, context: Context) -> Outcome:
     if target is None:
         return Declined("the target cannot be written with 0 and -1 for every input size")
     return Replacement.of(node, context.like(node, data, context.int64(target), allowzero=None))
+
+
+@rule("Squeeze", "Unsqueeze")
+def fold_squeeze_into_reduction(node: ir.Node, context: Context) -> Outcome:
+    """Unsqueeze(ReduceSum(x, axes, keepdims=0), axes)  ->  ReduceSum(x, axes, keepdims=1)
+
+    Likewise a Squeeze of the reduced axes turns `keepdims` off.
+    """
+    reduction = context.producer(node.inputs[0], *_REDUCTIONS)
+    if reduction is None or use_count(reduction.outputs[0]) != 1:
+        return None
+    keeps, rank = node.op_type == "Unsqueeze", context.facts.rank(reduction.inputs[0])
+    reduced, own = context.int_list(reduction, "axes", 1), context.int_list(node, "axes", 1)
+    if not rank or not reduced or not own or bool(attribute(reduction, "keepdims", 1)) == keeps:
+        return None
+    if len(own) != len(reduced) or {a % rank for a in own} != {a % rank for a in reduced}:
+        return None
+    return Replacement.of(node, context.like(reduction, *reduction.inputs, keepdims=int(keeps)))
 
 
 def _keeps_order(node: ir.Node, context: Context) -> bool:

@@ -1,6 +1,6 @@
 """Shape arithmetic."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Container, Iterator
 
 import onnx_ir as ir
 
@@ -44,15 +44,12 @@ def rebuild_shape_arithmetic(node: ir.Node, context: Context) -> Outcome:
     }
     if not formulas:
         return None
-    sources = _needed_nodes(graph, formulas.__contains__)
-    survey = ShapeBuilder(context)
-    buildable = {
-        value
-        for inner in _walk(graph, sources, survey)
-        for value in inner.outputs
-        if value in formulas and survey.can_build(formulas[value])
-    }
-    kept = _needed_nodes(graph, buildable.__contains__)
+    sources = _needed_nodes(graph, formulas)
+    kept = _needed_nodes(graph, _buildable(graph, formulas, sources, context))
+    # A tensor that must be computed only to be measured can be measured in a better way, too.
+    sources |= {inner for inner in kept if formulas.keys().isdisjoint(inner.outputs)}
+    buildable = _buildable(graph, formulas, sources, context)
+    kept = _needed_nodes(graph, buildable, sources)
 
     builder = ShapeBuilder(context)
     rewired: dict[tuple[ir.Node, int], ir.Value] = {}
@@ -78,14 +75,29 @@ def _formula(value: ir.Value, context: Context) -> Formula | None:
     return Formula(elements, is_scalar=rank == 0)
 
 
-def _needed_nodes(graph: ir.Graph, is_rebuilt: Callable[[ir.Value], bool]) -> set[ir.Node]:
+def _buildable(
+    graph: ir.Graph, formulas: dict[ir.Value, Formula], sources: set[ir.Node], context: Context
+) -> set[ir.Value]:
+    builder = ShapeBuilder(context)
+    return {
+        value
+        for node in _walk(graph, sources, builder)
+        for value in node.outputs
+        if value in formulas and builder.can_build(formulas[value])
+    }
+
+
+def _needed_nodes(
+    graph: ir.Graph, rebuilt: Container[ir.Value], sources: Container[ir.Node] = ()
+) -> set[ir.Node]:
     """The nodes that stay if every read of a rebuilt value goes elsewhere."""
     needed: set[ir.Node] = set()
     read = set(graph.outputs)
     for node in reversed(graph):
-        if is_op(node, "Constant") or not is_pure(node) or not read.isdisjoint(node.outputs):
+        stays = node in sources or is_op(node, "Constant") or not is_pure(node)
+        if stays or not read.isdisjoint(node.outputs):
             needed.add(node)
-            read.update(value for value in operands(node) if not is_rebuilt(value))
+            read.update(value for value in operands(node) if value not in rebuilt)
             read.update(captured_values(node))
     return needed
 

@@ -138,7 +138,9 @@ class _Region:
                 copied = tensor.nbytes > context.fold_limit and use_count(value) > 1
                 if copied or is_sparse(value):
                     return 0
-            elif self._is_transpose(value.producer(), self._inverse):
+            elif (source := value.producer()) and self._is_transpose(source, self._inverse):
+                if operands(source)[0].producer() in self._members:
+                    return 0  # the region reads its own result in both layouts
                 saved += is_read_only_by(value, *self._nodes)
             elif context.facts.rank(value) == len(self._order):
                 saved -= 1

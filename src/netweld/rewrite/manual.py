@@ -1,0 +1,78 @@
+"""Prints docs/rules.md from the rules' docstrings: `python -m netweld.rewrite.manual`."""
+
+import inspect
+import itertools
+import sys
+
+from netweld.rewrite.registry import Rule, all_rules
+
+_INTRODUCTION = """\
+# Rewrite rules
+
+<!-- Generated: python -m netweld.rewrite.manual > docs/rules.md -->
+
+`netweld optimize` applies these rules until none matches, in subgraphs and local functions too.
+The output uses standard ops at the model's own opset. `--skip RULE` leaves a rule out, and
+`--explain` says why each near miss was declined.
+
+A rule needs a proof that holds for every input on which the original model runs; results may
+differ by rounding. The proofs rest on the three assumptions in [shapes.md](shapes.md). An
+initializer that is also a graph input is not a constant, from IR 4 on, unless you pass
+`--freeze-initializers`.
+
+`netweld.compile` runs the same rules first, except those marked *files only*. There, local
+functions are inlined, quantized and sparse weights are expanded, and Gelu and LayerNormalization
+are fused at any opset.
+"""
+
+_ADDING_A_RULE = '''\
+## Adding a rule
+
+A rule is one function in a module of `src/netweld/rewrite/families/`. Its name is what `--skip`
+takes, and its docstring is its entry on this page.
+
+```python
+@rule("Exp")
+def cancel_log(node: ir.Node, context: Context) -> Outcome:
+    """Exp(Log(Sigmoid(x)))  ->  Sigmoid(x)"""
+    log = context.producer(node.inputs[0], "Log")
+    if log is None:
+        return None
+    if context.producer(log.inputs[0], "Sigmoid") is None:
+        return Declined("the argument may be negative")
+    return Replacement.of(node, log.inputs[0])
+```
+
+| A rule returns | When |
+| --- | --- |
+| `None` | The pattern is absent. |
+| `Declined(reason)` | The pattern is there and a guard fails. |
+| `Replacement` | All guards pass. |
+
+A rule never edits the graph. It asks `context.facts` for shapes and small values, and builds with
+`context.op`, `context.like` and `context.constant`. The driver inserts the new nodes, keeps output
+names, erases what is no longer read and records origins. Test the rule with `becomes`, and each
+guard with `stays`, from `tests/rewrite/checks.py`; both compare values on ONNX Runtime.
+'''
+
+
+def render() -> str:
+    sections = [_INTRODUCTION]
+    rules = [rule for rule in all_rules() if rule.module.startswith("netweld.")]
+    rules.sort(key=lambda rule: rule.module if rule.domain else "")
+    for module, family in itertools.groupby(rules, key=lambda rule: rule.module):
+        title = (inspect.getdoc(sys.modules[module]) or module).partition("\n")[0].rstrip(".")
+        sections += [f"## {title}\n", *map(_entry, family)]
+    return "\n".join([*sections, _ADDING_A_RULE])
+
+
+def _entry(rule: Rule) -> str:
+    details = rule.doc.removeprefix(rule.summary).strip()
+    paragraphs = [f"### `{rule.name}`", f"```\n{rule.summary}\n```", details]
+    if rule.files_only:
+        paragraphs.append("*Files only.*")
+    return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
+if __name__ == "__main__":
+    sys.stdout.write(render())
