@@ -24,7 +24,7 @@ def convert_model(model: ir.Model, *, for_shapes: bool) -> ir.Model:
     scope = _convert(graph, file_record(model).graphs, for_shapes=for_shapes, is_entry=True)
     emit = scope.emit
     computed = [tensor for node in graph for tensor in node.outputs]
-    wanted = [*graph.outputs, *(t for t in computed if for_shapes and scope.known(t) is None)]
+    wanted = [*graph.outputs, *(computed if for_shapes else ())]
     named = {tensor: _named(tensor, scope) for tensor in dict.fromkeys(wanted)}
     input_symbols = {str(dim) for value in emit.graph.inputs for dim in value.shape or ()}
     for tensor in graph.outputs:

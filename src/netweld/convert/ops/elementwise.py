@@ -1,8 +1,7 @@
 """Ops that work element by element, in whatever axis order their inputs have."""
 
 from collections.abc import Callable
-from functools import reduce
-from typing import Any
+from functools import partial, reduce
 
 import onnx_ir as ir
 
@@ -78,26 +77,29 @@ def _floor_div(emit: Emitter, x: ir.Value, y: ir.Value) -> ir.Value:
     return emit.op("Div", emit.op("Sub", x, emit.op("Mod", x, y)), y)
 
 
-_FORMULAS: dict[str, Callable[..., Any]] = {
-    "ADD_N": lambda emit, *terms: reduce(lambda a, b: emit.op("Add", a, b), terms),
-    "FLOOR_DIV": _floor_div,
-    "FLOOR_MOD": _floor_mod,
-    "NOT_EQUAL": lambda emit, x, y: emit.op("Not", emit.op("Equal", x, y)),
+_UNARY: dict[str, Callable[[Emitter, ir.Value], ir.Value]] = {
     "RELU6": lambda emit, x: _clip(emit, x, 0, 6),
     "RELU_0_TO_1": lambda emit, x: _clip(emit, x, 0, 1),
     "RELU_N1_TO_1": lambda emit, x: _clip(emit, x, -1, 1),
-    "RSQRT": lambda emit, x: emit.op("Reciprocal", emit.op("Sqrt", x)),
+    "RSQRT": lambda emit, x: emit.op("Div", emit.scalar(1, x), emit.op("Sqrt", x)),
     "SQUARE": _square,
-    "SQUARED_DIFFERENCE": lambda emit, x, y: _square(emit, emit.op("Sub", x, y)),
     "ZEROS_LIKE": lambda emit, x: emit.op("Expand", emit.scalar(0, x), emit.op("Shape", x)),
+}
+_BINARY: dict[str, Callable[[Emitter, ir.Value, ir.Value], ir.Value]] = {
+    "ADD_N": lambda emit, x, y: emit.op("Add", x, y),
+    "FLOOR_DIV": _floor_div,
+    "FLOOR_MOD": _floor_mod,
+    "NOT_EQUAL": lambda emit, x, y: emit.op("Not", emit.op("Equal", x, y)),
+    "SQUARED_DIFFERENCE": lambda emit, x, y: _square(emit, emit.op("Sub", x, y)),
 }
 
 
-def _apply(op_type: str, emit: Emitter, *operands: ir.Value) -> ir.Value:
-    if op_type in _NAMESAKES:
-        return emit.op(_NAMESAKES[op_type], *operands)
-    result: ir.Value = _FORMULAS[op_type](emit, *operands)
-    return result
+def _apply(op_type: str, emit: Emitter, first: ir.Value, *others: ir.Value) -> ir.Value:
+    if op_type in _UNARY:
+        return _UNARY[op_type](emit, first)
+    if op_type in _BINARY:
+        return reduce(partial(_BINARY[op_type], emit), others, first)
+    return emit.op(_NAMESAKES[op_type], first, *others)
 
 
 def fused_activation(node: ir.Node, value: ir.Value, emit: Emitter) -> ir.Value:
@@ -110,11 +112,11 @@ def fused_activation(node: ir.Node, value: ir.Value, emit: Emitter) -> ir.Value:
     return _apply(_FUSED_ACTIVATIONS[number], emit, value)
 
 
-@converts(*_NAMESAKES, *_FORMULAS)
+@converts(*_NAMESAKES, *_UNARY, *_BINARY)
 def elementwise(node: ir.Node, scope: Scope) -> Result:
     order = scope.shared_order(node.inputs)
-    operands = [scope.value(tensor, order) for tensor in node.inputs]
-    return Placed(_apply(node.op_type, scope.emit, *operands), order)
+    first, *others = (scope.value(tensor, order) for tensor in node.inputs)
+    return Placed(_apply(node.op_type, scope.emit, first, *others), order)
 
 
 @converts("LOGISTIC")

@@ -1,0 +1,88 @@
+"""Random graphs of ops that move axes about, optimized and converted, against LiteRT."""
+
+import numpy as np
+import pytest
+
+import netweld
+from tests.cases.flatbuffer_models import VALID, Net, random_inputs, run_litert
+from tests.oracle import assert_agrees, run_ort
+
+
+class Grower:
+    """Each step takes a tensor and its shape, and gives a new pair."""
+
+    def __init__(self, seed):
+        self.net, self.random = Net(), np.random.default_rng(seed)
+
+    def pick(self, *choices):
+        return choices[self.random.integers(len(choices))]
+
+    def conv(self, x, shape):
+        if len(shape) != 4:
+            return self.reshape(x, shape)
+        net, (batch, *sizes, channels) = self.net, shape
+        stride, group_size = self.pick(1, 2), self.pick(1, channels)
+        outputs = channels * self.pick(1, 2) if group_size == 1 and channels < 9 else channels
+        pair = self.pick([0, 2], [1, 1], [2, 1])
+        x = net.op("PAD", x, [[0, 0], pair, pair, [0, 0]])
+        weights = net.constant(self.random.normal(size=(outputs, 3, 3, group_size)) / 3)
+        x = net.conv(x, weights, net.weights(outputs), stride=stride, padding=VALID)
+        return x, [batch, *((size + sum(pair) - 3) // stride + 1 for size in sizes), outputs]
+
+    def arithmetic(self, x, shape):
+        dims = [self.pick(1, 1, dim) for dim in shape][self.random.integers(len(shape)) :]
+        other = self.pick(self.net.weights, self.net.weights, self.net.input)(*dims)
+        operands = self.pick((x, other), (other, x))
+        op_type, activation = self.pick("ADD", "SUB", "MUL"), self.pick(0, 0, 1, 3)
+        return self.net.op(op_type, *operands, fusedActivationFunction=activation), shape
+
+    def activation(self, x, shape):
+        return self.net.op(self.pick("RELU", "RELU6", "TANH"), x), shape
+
+    def transpose(self, x, shape):
+        order = self.random.permutation(len(shape))
+        return self.net.op("TRANSPOSE", x, order), [shape[axis] for axis in order]
+
+    def reshape(self, x, shape):
+        axis, dims = self.random.integers(len(shape)), list(shape)
+        if len(shape) > 4 or (len(shape) > 2 and self.pick(True, False)):
+            axis = min(axis, len(shape) - 2)
+            dims[axis : axis + 2] = [shape[axis] * shape[axis + 1]]
+        else:
+            factor = self.pick(*(n for n in (1, 2, 3) if shape[axis] % n == 0))
+            dims[axis : axis + 1] = [factor, shape[axis] // factor]
+        return self.net.op("RESHAPE", x, dims), dims
+
+    def mean(self, x, shape):
+        axis, keep = self.random.integers(len(shape)), len(shape) < 4 or self.pick(True, False)
+        dims = [*shape[:axis], *[1] * keep, *shape[axis + 1 :]]
+        return self.net.op("MEAN", x, [axis], keepDims=keep), dims
+
+    def concatenate(self, x, shape):
+        axis = int(self.random.integers(len(shape)))
+        dims = [dim * 2 if index == axis else dim for index, dim in enumerate(shape)]
+        return self.net.op("CONCATENATION", x, self.net.op("NEG", x), axis=axis), dims
+
+    def model(self):
+        shape = [self.pick(1, 2), self.pick(4, 5), 6, self.pick(1, 3, 4)]
+        made = [(self.net.input(*shape), shape)]
+        steps = [self.conv, self.arithmetic, self.transpose, self.reshape] * 2
+        steps += [self.activation, self.mean, self.concatenate]
+        for _ in range(10):
+            x, shape = self.pick(*made[-1:] * 5, *made[-2:])
+            made.append(self.pick(*steps)(x, [int(dim) for dim in shape]))
+        return self.net.finish(made[-1][0], self.pick(*made[1:-1])[0])
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_optimized_and_converted_agree_with_litert(seed, tmp_path):
+    data = Grower(seed).model()
+    inputs = random_inputs(data)
+    expected = run_litert(data, inputs)
+
+    result = netweld.optimize(data)
+    result.save(tmp_path / "model.tflite")
+    assert_agrees(run_litert((tmp_path / "model.tflite").read_bytes(), inputs), expected)
+    proto = result.to_proto()
+    feeds = {entry.name: array for entry, array in zip(proto.graph.input, inputs, strict=True)}
+    assert_agrees(run_ort(proto, feeds), expected)
