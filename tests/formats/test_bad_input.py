@@ -235,7 +235,7 @@ def test_a_disk_that_fills_while_writing(flags, tmp_path, cli):
     assert run.code == 1
     assert "cannot write" in run.err
     assert {path.read_bytes() for path in tmp_path.glob("out*")} == {b"earlier"}
-    assert len(os.listdir(tmp_path)) == 3
+    assert len(list(tmp_path.iterdir())) == 3
 
 
 def test_the_old_data_file_returns_if_the_model_cannot_be_replaced(tmp_path, cli, monkeypatch):
@@ -254,4 +254,4 @@ def test_the_old_data_file_returns_if_the_model_cannot_be_replaced(tmp_path, cli
     assert run.code == 1
     assert "No space left" in run.err
     assert (tmp_path / "out.onnx.data").read_bytes() == b"earlier"
-    assert sorted(os.listdir(tmp_path)) == ["in.onnx", "out.onnx.data"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.onnx", "out.onnx.data"]

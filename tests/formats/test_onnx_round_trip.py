@@ -1,6 +1,5 @@
 """ONNX files as people really have them load, and nothing is lost on the way out."""
 
-import os
 import stat
 
 import numpy as np
@@ -161,7 +160,7 @@ def test_saving_over_the_input_twice(tmp_path):
     for _ in range(2):
         netweld.optimize(path).save(path)
     assert_agrees(run_ort(path, X), run_ort(model, X))
-    assert sorted(os.listdir(tmp_path)) == ["m.onnx", "m.onnx.data"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["m.onnx", "m.onnx.data"]
     assert stat.S_IMODE(path.stat().st_mode) == 0o640
 
 

@@ -49,6 +49,8 @@ class FeedMaker:
         self._inputs = [_describe(value, inferred) for value in required_inputs(model)]
         self._defaults = [value for value in model.graph.inputs if value.is_initializer()]
         self._wanted_shapes = dict(wanted_shapes or {})
+        has_integers = any(x.dtype.kind in "iu" for x in self._inputs)
+        self._fallbacks = (None, 1, 0) if has_integers else (None, 1)
         self.is_dynamic = any(dims.symbols(size) for x in self._inputs for size in x.shape)
         branches = any(x.cases or x.dtype == bool for x in self._inputs)
         self.trials = 3 if self.is_dynamic or branches else 2
@@ -67,13 +69,13 @@ class FeedMaker:
         for sizes in options:
             if not known and _elements(missing, sizes) > max(_LARGEST_GUESS, 4 * smallest):
                 continue
-            for cautious in (False, True):
+            for cautious in self._fallbacks:
                 rng = np.random.default_rng(trial)
                 filler = _Filler(rng, trial, cautious, max(sizes.values(), default=1), missing)
                 made = {
                     x.name: filler.fill(x, known.get(x.name) or _shape(x, sizes)) for x in missing
                 }
-                overrides = self._overrides(rng) if trial and not cautious else {}
+                overrides = self._overrides(rng) if trial and cautious is None else {}
                 offered = True
                 yield {**overrides, **made, **given}
         if not offered:
@@ -99,11 +101,11 @@ class FeedMaker:
 
 @dataclass(frozen=True)
 class _Filler:
-    """A cautious one keeps to values that nearly every op accepts."""
+    """With `cautious`, every integer is that one and floats are positive: most ops accept that."""
 
     rng: np.random.Generator
     trial: int
-    cautious: bool
+    cautious: int | None
     length: int
     inputs: list[_Input]
 
@@ -113,7 +115,7 @@ class _Filler:
         if x.dtype.kind == "b" and math.prod(shape) == 1:
             return np.full(shape, self.trial % 2 == 0)
         if "mask" in x.name.lower() or x.dtype.kind == "b":
-            mask = self.rng.random(shape) < (1 if self.cautious else 0.8)
+            mask = self.rng.random(shape) < (0.8 if self.cautious is None else 1)
             mask[(..., slice(1)) if shape else ...] = True
             return mask.astype(x.dtype)
         fill = self._integers if x.dtype.kind in "iu" else self._floats
@@ -124,15 +126,15 @@ class _Filler:
         is_knob = math.prod(shape) <= _LARGEST_KNOB and any(
             len(other.shape) > len(shape) for other in self.inputs
         )
-        if self.cautious or is_knob:
+        if self.cautious is not None or is_knob:
             return self.rng.uniform(0.25, 1, shape)
         return self.rng.standard_normal(shape, np.float32)
 
     def _integers(self, x: _Input, shape: Sequence[int]) -> Any:
         if x.cases and math.prod(shape) == 1 and self.trial % 2 == 0:
             return np.full(shape, x.cases[self.trial // 2 % len(x.cases)])
-        if self.cautious:
-            return np.full(shape, 0 if x.table_rows == 1 else 1)
+        if self.cautious is not None:
+            return np.full(shape, self.cautious)
         if x.table_rows:
             return self.rng.integers(x.table_rows, size=shape)
         if "len" in x.name.lower():
