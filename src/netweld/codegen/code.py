@@ -72,7 +72,7 @@ class Code:
         return self._binary("add", total, self.value(number.constant)) if number.constant else total
 
     def _binary(self, op: str, left: Value, right: Value) -> Value:
-        return self.pure(f"{op} {left}, {right.ref}", left.dtype, 0, (left, right))
+        return self.pure(f"{op} {left}, {right.ref}", left.dtype, left.lanes, (left, right))
 
     def integer(self, op: str, left: Int, right: Int) -> Index:
         return self.index(self._binary(op, self.value(left), self.value(right)))
