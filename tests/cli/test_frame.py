@@ -4,7 +4,6 @@ import sys
 
 import pytest
 
-import netweld
 from netweld.cli import COMMANDS
 from netweld.cli.terminal import say, show, show_table
 from netweld.errors import ModelError
@@ -46,7 +45,7 @@ def test_a_failure_is_one_message(cli, monkeypatch, raised, code, message):
     def fail(*arguments, **options):
         raise raised
 
-    monkeypatch.setattr(netweld, "compile", fail)
+    monkeypatch.setattr("netweld.pipeline.compile.compile_model", fail)
     assert cli("run", "m.onnx") == (code, "", message)
 
 

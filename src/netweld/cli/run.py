@@ -28,15 +28,13 @@ def run(
     isa: IsaOption = None,
 ) -> None:
     """Compile a model and run it once."""
-    import netweld
     from netweld.cli.arrays import convert_feeds, describe, name_tensors, save_arrays
     from netweld.cli.feeds import read_feeds
+    from netweld.pipeline.compile import compile_model
 
     input_shapes = parse_input_shapes(input_shape)
     with progress("Compiling") as update:
-        session = netweld.compile(
-            source, threads=threads, input_shapes=input_shapes, isa=isa and isa.value
-        )
+        session = compile_model(source, threads, input_shapes, isa and isa.value, True, update)
         update("Running")
         declared = [*session.get_inputs(), *session.get_overridable_initializers()]
         feeds = read_feeds(inputs, [each.name for each in declared])

@@ -1,16 +1,71 @@
 """`compile`: from the cache if it can be, which imports nothing of ONNX; otherwise afresh."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from time import thread_time
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from netweld.errors import InputError
+from netweld.pipeline.cache import entry, keys
+from netweld.pipeline.source import Source, snapshot
 from netweld.program.machine import Machine
 from netweld.program.program import Operator
 from netweld.runtime import host
 from netweld.runtime.executable import Artifact, Executable, HostFunction
+from netweld.runtime.native import LoadedCode
 from netweld.runtime.session import Session, Variant
 
-InputShapes = Mapping[str, Sequence[int | str | None]]
+if TYPE_CHECKING:
+    from netweld.formats import ModelSource
+    from netweld.shapes import InputShapes
+
+Progress = Callable[[str], None]
+
+_PEAK_ROUNDS, _PEAK_TRIPS = 50, 200_000
+
+
+def _silent(activity: str) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A model and its options as given. What `None` means is up to the machine that builds it."""
+
+    source: Source
+    threads: int | None
+    input_shapes: InputShapes | None
+    isa: str | None
+    winograd: bool
+
+    def build(self, variant: Variant, progress: Progress = _silent) -> Executable:
+        threads = host.thread_count(self.threads)
+        machine = host.host_machine(host.runnable_isa(self.isa), threads)
+        artifact = entry.load(self._key(machine, variant))
+        if artifact is None:
+            from netweld.pipeline.generate import assemble, generate
+
+            progress("Reading the model")
+            generated = generate(
+                self.source.load(), machine, self.input_shapes, self.winograd, variant, progress
+            )
+            artifact = assemble(generated, machine.isa, progress)
+            self._save(artifact, machine, variant)
+        return Executable(artifact, threads, host.usable_cores(), _load_operator)
+
+    def _key(self, machine: Machine, variant: Variant) -> str:
+        options = self.input_shapes, self.winograd, variant
+        return keys.digest_of(keys.generator_digest(), self.source.digest, machine, options)
+
+    def _save(self, artifact: Artifact, machine: Machine, variant: Variant) -> None:
+        """The key is made again, because reading the model has found its data files."""
+        if self.source.data_is_unchanged():
+            entry.save(self._key(machine, variant), artifact)
 
 
 def _load_operator(operator: Operator) -> HostFunction:
@@ -19,30 +74,56 @@ def _load_operator(operator: Operator) -> HostFunction:
     return load_operator(operator)
 
 
-@dataclass(frozen=True)
-class Recipe:
-    source: Any
-    threads: int | None
-    input_shapes: InputShapes | None
-    isa: str | None
-    winograd: bool
-
-    def build(self, variant: Variant) -> Executable:
-        threads = host.thread_count(self.threads)
-        machine = host.host_machine(host.runnable_isa(self.isa), threads)
-        return Executable(
-            self._generate(machine, variant), threads, host.usable_cores(), _load_operator
-        )
-
-    def _generate(self, machine: Machine, variant: Variant) -> Artifact:
-        from netweld import formats
-        from netweld.pipeline.generate import assemble, generate
-
-        generated = generate(
-            formats.load(self.source), machine, self.input_shapes, self.winograd, variant
-        )
-        return assemble(generated, machine.isa, None)
+def compile_model(
+    model: ModelSource | Source,
+    threads: int | None = None,
+    input_shapes: InputShapes | None = None,
+    isa: str | None = None,
+    winograd: bool = True,
+    progress: Progress = _silent,
+) -> Session:
+    host.thread_count(threads)
+    host.runnable_isa(isa)
+    if not isinstance(winograd, bool | np.bool_):
+        raise InputError(f"winograd must be True or False, not {winograd!r}")
+    shapes = _copied_shapes(input_shapes)
+    recipe = Recipe(snapshot(model), threads, shapes, isa, bool(winograd))
+    return Session(recipe, recipe.build(Variant(), progress))
 
 
-def compile_model(model, threads, input_shapes, isa, winograd) -> Session:
-    return Session(Recipe(model, threads, input_shapes, isa, winograd))
+def _copied_shapes(input_shapes: InputShapes | None) -> InputShapes | None:
+    """As plain data. Whether the dims suit the model is checked when it is read."""
+    if input_shapes is None:
+        return None
+    if not isinstance(input_shapes, Mapping):
+        raise InputError("input_shapes must map input names to shapes, as {'x': [1, 3, 224, 224]}")
+    copy = {}
+    for name in sorted(input_shapes, key=str):
+        shape = input_shapes[name]
+        if isinstance(shape, str | bytes) or not isinstance(shape, Iterable):
+            raise InputError(f"the shape of input {name!r} must be a list, not {shape!r}")
+        copy[name] = [
+            int(dim) if isinstance(dim, Integral) and not isinstance(dim, bool) else dim
+            for dim in shape
+        ]
+    return copy or None
+
+
+def peak_flops(isa: str | None = None) -> float:
+    """The best rate of float32 operations a second that one core is seen to reach."""
+    import ctypes
+
+    from netweld.codegen.peak import PEAK_SYMBOL, peak_module
+    from netweld.codegen.target import compile_object
+
+    chosen = host.runnable_isa(isa)
+    text, flops_per_trip = peak_module(chosen)
+    code = LoadedCode([compile_object(text, chosen)])
+    spin = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(code.address(PEAK_SYMBOL))
+    memory = np.zeros((chosen.registers, chosen.lanes), np.float32)
+    times = []
+    for _ in range(_PEAK_ROUNDS):
+        start = thread_time()
+        spin(memory.ctypes.data, _PEAK_TRIPS)
+        times.append(thread_time() - start)
+    return flops_per_trip * _PEAK_TRIPS / min(times)

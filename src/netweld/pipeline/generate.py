@@ -63,6 +63,7 @@ def generate(
     input_shapes: shapes.InputShapes | None,
     winograd: bool,
     variant: Variant,
+    progress: Callable[[str], None] = lambda _: None,
 ) -> Generated:
     if convert.needs_conversion(model):
         model = convert.to_onnx(model)
@@ -81,7 +82,9 @@ def generate(
     for value in graph.inputs:
         value.shape = ir.Shape(fixed[value.name]) if value.name in fixed else value.shape
     inputs = [_signature(value) for value in graph.inputs if value not in defaults]
+    progress("Optimizing")
     rewrite(model, for_compiler=True)
+    progress("Scheduling and packing weights")
     try:
         program, weights = lower(model, machine, winograd=winograd)
     except MemoryError as error:
@@ -95,13 +98,13 @@ def generate(
 
 
 def assemble(
-    generated: Generated, isa: Isa, progress: Callable[[int, int], None] | None
+    generated: Generated, isa: Isa, progress: Callable[[str], None] | None = None
 ) -> Artifact:
-    kernels = {}
+    kernels: dict[str, bytes] = {}
     for symbol, text in generated.modules.items():
         kernels[symbol] = compile_object(text, isa)
         if progress:
-            progress(len(kernels), len(generated.modules))
+            progress(f"Compiled {len(kernels)} of {len(generated.modules)} kernels")
     baseline = generic_isa(isa.architecture)
     pool = compile_object(pool_module(baseline), baseline)
     return Artifact(generated.program, generated.weights, kernels, pool)

@@ -6,6 +6,7 @@ import platform
 import sys
 from contextlib import suppress
 from functools import cache
+from numbers import Integral
 from pathlib import Path
 
 import llvmlite.binding as llvm
@@ -26,9 +27,8 @@ _CGROUPS = Path("/sys/fs/cgroup")
 
 def architecture() -> str:
     if platform.machine() not in _ARCHITECTURES or sys.platform == "win32":
-        raise UnsupportedError(
-            f"compiling needs Linux on x86-64 or AArch64, not {sys.platform} on {platform.machine()}"
-        )
+        found = f"{sys.platform} on {platform.machine()}"
+        raise UnsupportedError(f"compiling needs Linux on x86-64 or AArch64, not {found}")
     return _ARCHITECTURES[platform.machine()]
 
 
@@ -45,7 +45,7 @@ def runnable_isas() -> list[str]:
 
 def named_isa(name: str | None) -> Isa:
     name = runnable_isas()[0] if name is None else name
-    if name not in ISA_NAMES:
+    if not isinstance(name, str) or name not in ISA_NAMES:
         raise InputError(f"isa must be one of {', '.join(ISA_NAMES)}, not {name!r}")
     return VECTOR_ISAS.get(name) or generic_isa(architecture())
 
@@ -78,7 +78,8 @@ def usable_cores() -> int:
 
 def thread_count(wanted: int | None) -> int:
     """Threads beyond the cores would only take turns, so they are not started."""
-    if wanted is not None and (not hasattr(wanted, "__index__") or wanted < 1):
+    is_number = isinstance(wanted, Integral) and not isinstance(wanted, bool)
+    if wanted is not None and not (is_number and wanted >= 1):
         raise InputError(f"threads must be a whole number from 1 up, or None, not {wanted!r}")
     return usable_cores() if wanted is None else min(int(wanted), usable_cores())
 

@@ -48,9 +48,9 @@ class StepProfile:
 class Session:
     """Made by `netweld.compile`. Any number of threads may run it at once."""
 
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: Builder, main: Executable | None = None) -> None:
         self._builder: Builder | None = builder
-        self._main: Executable | None = builder.build(Variant())
+        self._main: Executable | None = main or builder.build(Variant())
         self._program, self._weight_bytes = self._main.program, self._main.weights.nbytes
         self._kernels = set(self._main.symbols)
         self._variants: Recent[Variant, Executable] = Recent(_VARIANTS)

@@ -1,0 +1,114 @@
+"""The cache's files: written atomically, bounded in size, and shared without locks.
+
+A file is never changed in place, so a process that has mapped one keeps what it checked.
+"""
+
+import os
+import re
+import time
+import zlib
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from netweld.errors import InputError
+
+ENTRY, _NOTE, _DRAFT = ".entry", ".note", ".draft"
+_DEFAULT_MEGABYTES = 4096
+_MAX_FILES = 2000
+_ABANDONED_SECONDS = 3600
+# The folder may be one that the user keeps other things in.
+_OWN_NAME = re.compile(rf"[0-9a-f]{{64}}({ENTRY}|{_NOTE}|{_DRAFT})")
+
+
+def location() -> Path:
+    if chosen := os.environ.get("NETWELD_CACHE_DIR"):
+        return Path(os.path.expanduser(chosen))  # noqa: PTH111 (pathlib raises without a home)
+    import platformdirs
+
+    return platformdirs.user_cache_path("netweld")
+
+
+def limit_bytes() -> int:
+    text = os.environ.get("NETWELD_CACHE_MB", "").strip() or str(_DEFAULT_MEGABYTES)
+    if not text.isdecimal():
+        raise InputError(f"NETWELD_CACHE_MB must be a whole number of megabytes, not {text!r}")
+    return int(text) * 10**6
+
+
+def open_file(name: str) -> BinaryIO:
+    """Marks the file as used. Entries hold code, so another user's are not trusted."""
+    if not limit_bytes():
+        raise FileNotFoundError("the cache is turned off")
+    path = location() / name
+    if path.stat().st_uid not in (os.geteuid(), 0):
+        raise PermissionError(f"{path} belongs to another user")
+    with suppress(OSError):
+        os.utime(path)
+    return path.open("rb")
+
+
+def write_file(name: str, parts: Iterable[Any]) -> None:
+    """There is no fsync: readers check what they read, so a crash loses only this file."""
+    views = list(map(memoryview, parts))
+    size, folder = sum(view.nbytes for view in views), location()
+    if size > limit_bytes():
+        return
+    draft = folder / (os.urandom(32).hex() + _DRAFT)
+    try:
+        with suppress(OSError):
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            with draft.open("xb") as file:
+                file.writelines(views)
+            draft.replace(folder / name)
+            if name.endswith(ENTRY):
+                _trim()
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def read_note(key: str) -> bytes | None:
+    with suppress(OSError), open_file(key + _NOTE) as file:
+        stored, content = file.read(4), file.read()
+        if stored == _note_checksum(key, content):
+            return content
+    return None
+
+
+def write_note(key: str, content: bytes) -> None:
+    write_file(key + _NOTE, [_note_checksum(key, content), content])
+
+
+def _note_checksum(key: str, content: bytes) -> bytes:
+    return zlib.crc32(key.encode() + content).to_bytes(4)
+
+
+def files() -> list[tuple[Path, os.stat_result]]:
+    """The one used last comes first."""
+    found = []
+    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(location()) as listing:
+        for item in listing:
+            with suppress(FileNotFoundError):
+                if _OWN_NAME.fullmatch(item.name):
+                    found.append((Path(item), item.stat()))
+    return sorted(found, key=lambda file: -file[1].st_mtime_ns)
+
+
+def clear() -> None:
+    for path, _ in files():
+        path.unlink(missing_ok=True)
+
+
+def _trim() -> None:
+    room, now = limit_bytes(), time.time()
+    for number, (path, status) in enumerate(files()):
+        if path.suffix == _DRAFT:
+            keep = now - status.st_mtime < _ABANDONED_SECONDS
+        else:
+            keep = number < _MAX_FILES and status.st_size <= room
+            room -= status.st_size if keep else 0
+        if not keep:
+            with suppress(OSError):
+                path.unlink()

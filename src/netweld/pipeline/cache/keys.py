@@ -1,0 +1,53 @@
+"""Digests of what a compiled model depends on: files, options, and the generator itself."""
+
+import hashlib
+import os
+import time
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import BinaryIO
+
+from netweld.pipeline.cache import folder
+
+_LIBRARIES = ("circle_schema", "llvmlite", "numpy", "onnx", "onnx_ir")
+# Smaller files are hashed every time. Larger ones never: their stamp alone stands for them.
+_NOTED_BYTES, _HASHED_BYTES = 1 << 20, 2 << 30
+# File times are this coarse at worst, so a younger file could change and keep its stamp.
+_SETTLED_NANOSECONDS = 2 * 10**9
+
+
+def digest_of(*facts: object) -> str:
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()
+
+
+def stamp(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def file_digest(file: BinaryIO) -> str:
+    """The SHA-256 of a file that is open at its start, or the note of an earlier one."""
+    status, now = os.fstat(file.fileno()), time.time_ns()
+    key = digest_of("file", stamp(status))
+    if status.st_size > _HASHED_BYTES:
+        return key
+    noted = status.st_size >= _NOTED_BYTES and now - status.st_ctime_ns > _SETTLED_NANOSECONDS
+    if noted and (note := folder.read_note(key)):
+        return note.decode()
+    digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+    if noted:
+        folder.write_note(key, digest.encode())
+    return digest
+
+
+@cache
+def generator_digest() -> str:
+    """Covers netweld's source, and the versions of its libraries without importing them."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[2].rglob("*.py"), key=str):
+        digest.update(path.read_bytes())
+    for name in _LIBRARIES:
+        if (spec := find_spec(name)) and spec.origin:
+            installed = Path(spec.origin).parents[1].glob(f"{name}-*-info")
+            digest.update(ascii(sorted(path.name for path in installed)).encode())
+    return digest.hexdigest()
