@@ -9,12 +9,12 @@ import numpy as np
 import onnx
 
 import netweld
-from netweld import NetweldError
+from netweld import NetweldError, formats
 from netweld.pipeline.checked import Job, verify
 from netweld.pipeline.optimize import Options
-from tests.cases.flatbuffer_models import RELU, SAME, VALID, Net
+from tests.cases.flatbuffer_models import RELU, SAME, VALID, Net, pack, unpack
 from tests.cases.traps import TRAPS
-from tests.fuzz.mutations import mutate_bytes, mutate_model
+from tests.fuzz.mutations import mutate_bytes, mutate_model, mutate_tables
 
 _LARGEST_FEED = 1 << 20
 
@@ -41,15 +41,29 @@ def _classifier(dialect):
     return net.finish(net.op("SOFTMAX", net.op("RELU", t), beta=1.0))
 
 
+def _decoder(dialect):
+    net = Net(dialect)
+    x = net.op("PRELU", net.input(1, 3, 4, 4), net.weights(1, 1, 4))
+    t = net.op("RESIZE_BILINEAR", x, [6, 8], halfPixelCenters=True)
+    strides = {"strideH": 2, "strideW": 2}
+    u = net.op("TRANSPOSE_CONV", [1, 6, 8, 4], net.weights(4, 2, 2, 4), x, **strides)
+    t = net.op("DEPTH_TO_SPACE", net.op("SUB", t, u), blockSize=2)
+    t = net.op("STRIDED_SLICE", t, [0, 1, 0], [1, 9, 8], [1, 2, 1], beginMask=1)
+    return net.finish(*net.op("SPLIT", np.array(2), t, count=2, numSplits=2))
+
+
 @functools.cache
 def originals():
     """ONNX models and flatbuffers, as bytes."""
     flat = [
-        make(dialect) for make in (_convolutions, _classifier) for dialect in ("tflite", "circle")
+        make(dialect)
+        for make in (_convolutions, _classifier, _decoder)
+        for dialect in ("tflite", "circle")
     ]
     return [trap()[0].SerializeToString() for trap in TRAPS.values()], flat
 
 
+@functools.lru_cache(maxsize=1)
 def mutant(seed):
     """The file's content and its suffix."""
     pick = random.Random(seed)
@@ -58,6 +72,11 @@ def mutant(seed):
     is_flat = seed % 4 == 0
     data = pick.choice(flatbuffers if is_flat else onnx_models)
     suffix = {b"TFL3": ".tflite", b"CIR0": ".circle"}.get(data[4:8], ".onnx")
+    if seed % 8 == 0:
+        tables = unpack(data)
+        for _ in rounds:
+            mutate_tables(tables, pick)
+        return pack(tables, suffix[1:]), suffix
     if is_flat or seed % 8 == 1:
         for _ in rounds:
             data = mutate_bytes(data, pick)
@@ -73,7 +92,8 @@ def _optimize(path):
     job = Job(path, Options())
     result = job.run()
     result.save(path.with_stem("out"))
-    netweld.optimize(path.with_stem("out")).to_proto()
+    formats.load(path.with_stem("out"))
+    result.to_proto()
     return job, result
 
 

@@ -1,4 +1,4 @@
-"""Damage to a file's bytes, and to an ONNX model's meaning."""
+"""Damage to a file's bytes, and to a model's meaning."""
 
 import struct
 
@@ -12,7 +12,12 @@ INTEGERS = [0, 0, 1, 1, 2, 3, 4, 5, 7, 16, -1, -1, -2, -5, 255, 65536, 2**31 - 1
 LONGS = [*INTEGERS, 2**40, 2**63 - 1, -(2**63)]
 FLOATS = [0.0, -0.0, -1.0, 0.5, 1e-40, 1e6, 3e38, np.inf, -np.inf, np.nan]
 NAMES = ["", "x", "</script>", 'a"b', "[red]", "../x", "a b\n", "\0", "%0", "é"]
-OPS = sorted({schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain})
+OPS = sorted(
+    (schema.name, schema.min_input, schema.max_input)
+    for schema in onnx.defs.get_all_schemas()
+    if not schema.domain
+)
+_LAST_TFLITE_OP, _INT32 = 161, 2
 
 
 def mutate_bytes(data, pick):
@@ -34,6 +39,37 @@ def mutate_bytes(data, pick):
         at = 4 * pick.choice(small)
         data[at : at + 4] = struct.pack("<i", pick.choice(INTEGERS))
     return bytes(data) or b"\0"
+
+
+def mutate_tables(model, pick):
+    """Changes an unpacked TFLite or Circle model in place, so that it still parses."""
+    graph, kind = model.subgraphs[0], pick.random()
+    operator, tensor = pick.choice(graph.operators), pick.choice(graph.tensors)
+    buffer, options = model.buffers[tensor.buffer], operator.builtinOptions
+    if kind < 0.2:
+        code = model.operatorCodes[operator.opcodeIndex]
+        code.builtinCode = pick.randint(0, _LAST_TFLITE_OP)
+        code.deprecatedBuiltinCode = min(code.builtinCode, 127)
+    elif kind < 0.4:
+        owner, side = pick.choice([operator, operator, graph]), pick.choice(["inputs", "outputs"])
+        setattr(owner, side, _edited(getattr(owner, side), range(-1, len(graph.tensors)), pick))
+    elif kind < 0.6 and options is not None:
+        field = pick.choice(sorted(vars(options)))
+        is_large = field.startswith(("stride", "dilation", "filter", "axis", "block", "depth"))
+        setattr(options, field, pick.choice(INTEGERS if is_large else range(6)))
+    elif kind < 0.65:
+        tensor.type = pick.randrange(19)
+    elif kind < 0.9 and buffer.data is not None and tensor.type == _INT32:
+        numbers = _edited(np.frombuffer(buffer.data, np.int32), INTEGERS, pick)
+        buffer.data = np.array(numbers, np.int32).view(np.uint8)
+    else:
+        tensor = pick.choice([tensor, graph.tensors[0]])
+        tensor.shape = _edited(tensor.shape, INTEGERS, pick)
+
+
+def _edited(items, values, pick):
+    _edit_list(copy := [int(item) for item in items], values, pick)
+    return copy
 
 
 def mutate_model(model, pick):
@@ -73,7 +109,8 @@ def _new_attribute(model, body, node, pick):
     if not onnx.defs.has(node.op_type, opset := model.opset_import[0].version):
         return
     formals = onnx.defs.get_schema(node.op_type, opset).attributes
-    for name in pick.sample(sorted(formals), min(1, len(formals))):
+    absent = sorted(formals.keys() - {found.name for found in node.attribute})
+    for name in pick.sample(absent, min(1, len(absent))):
         found = node.attribute.add(name=name, type=int(formals[name].type))
         if found.type == found.INTS:
             found.ints.extend(pick.choices(INTEGERS[:10], k=pick.choice([0, 1, 2, 2, 4])))
@@ -86,8 +123,8 @@ def _rewire(model, body, node, pick):
 
 
 def _op_type(model, body, node, pick):
-    node.op_type = pick.choice(OPS)
-    if pick.random() < 0.7:
+    node.op_type = pick.choice([op for op, low, high in OPS if low <= len(node.input) <= high])
+    if pick.random() < 0.9:
         del node.attribute[:]
 
 

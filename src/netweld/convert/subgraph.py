@@ -15,11 +15,9 @@ from netweld.convert.scope import Result, Scope
 from netweld.errors import ModelError, UnsupportedError
 from netweld.formats.tflite.records import CUSTOM_DOMAIN, DOMAIN, operator_record, tensor_record
 from netweld.graph.query import describe
-from netweld.limits import MAX_NESTING
+from netweld.limits import MAX_NESTING, MAX_SUBGRAPH_CALLS
 
 _READS_QUANTIZED = ("DEQUANTIZE", "DENSIFY")
-_MAX_COPIES = 1000
-"""Each call of a subgraph gets its own copy, and nested calls multiply."""
 
 
 @dataclass(frozen=True)
@@ -32,9 +30,9 @@ class SubgraphConverter:
     def convert(self, graph: ir.Graph, emit: Emitter, inputs: Sequence[ir.Value]) -> Scope:
         if graph in self.callers or len(self.callers) > MAX_NESTING:
             raise UnsupportedError(f"subgraph {graph.name!r} calls itself, or nests too deeply")
-        self.copies[graph] += 1
-        if self.copies[graph] > _MAX_COPIES:
-            raise UnsupportedError(f"subgraph {graph.name!r} has over {_MAX_COPIES} callers")
+        self.copies[graph] += 1  # each call gets its own copy, and nested calls multiply
+        if self.copies[graph] > MAX_SUBGRAPH_CALLS:
+            raise UnsupportedError(f"subgraph {graph.name!r} has over {MAX_SUBGRAPH_CALLS} callers")
         if len(inputs) != len(graph.inputs):
             raise ModelError(f"subgraph {graph.name!r} takes {len(graph.inputs)} inputs")
         scope = Scope(emit, replace(self, callers=(*self.callers, graph))._call)

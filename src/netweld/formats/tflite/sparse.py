@@ -7,18 +7,18 @@ import numpy as np
 from netweld.errors import ModelError, UnsupportedError
 from netweld.formats.tflite.records import Table, text
 from netweld.graph.query import Array
+from netweld.limits import MAX_SPARSE_ELEMENTS
 
 _DENSE = 0
-MAX_DENSE_ELEMENTS = 2**29
 
 
 def densify(tensor: Table, stored: Array) -> Array:
     """The whole tensor, from its table and the elements that the file stores."""
     name = text(tensor["name"])
     shape = [] if tensor["shape"] is None else tensor["shape"].tolist()
-    if math.prod(shape) > MAX_DENSE_ELEMENTS:
+    if math.prod(shape) > MAX_SPARSE_ELEMENTS:
         raise UnsupportedError(
-            f"sparse tensor {name!r} expands to more than {MAX_DENSE_ELEMENTS} elements"
+            f"sparse tensor {name!r} expands to more than {MAX_SPARSE_ELEMENTS:,} elements"
         )
     try:
         coordinates = _coordinates(tensor["sparsity"], shape)
