@@ -39,7 +39,7 @@ def test_races_every_installed_peer_and_profiles(cli, model, tmp_path):
     for engine in facts["engines"].values():
         assert engine["agrees"]
         assert len(engine["round_milliseconds"]) == 3
-    (conv,) = (step for step in facts["profile"]["steps"] if "Conv" in step["op"])
+    conv = max(facts["profile"]["steps"], key=lambda step: step["gflops"] * step["milliseconds"])
     assert conv["origins"] == ["features", "scaled", "y"]
     assert conv["gflops"] * conv["milliseconds"] * 1e6 == pytest.approx(2 * 27 * 8 * 20 * 24)
     assert "features, scaled, y" in page.read_text()

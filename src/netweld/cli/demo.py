@@ -20,11 +20,10 @@ def demo() -> None:
     model = demo_model()
     feeds = {"image": np.random.default_rng(1).standard_normal(INPUT_SHAPE, np.float32)}
     show(f"A residual CNN with BatchNorm, on a {'x'.join(map(str, INPUT_SHAPE))} image.\n")
-    result = netweld.optimize(model)
-    show(result)
+    show(netweld.optimize(model))
 
     with progress("Compiling"):
-        session = netweld.compile(result.to_proto())
+        session = netweld.compile(model)
     with progress("Checking"):
         error = measure.error(session.run(None, feeds), run_model(model, feeds))
     measured = f"the reference evaluator: error {error:.1e}, limit {ONNX_TOLERANCE:.0e}"

@@ -54,7 +54,7 @@ class Recipe:
             generated = generate(
                 self.source.load(), machine, self.input_shapes, self.winograd, variant, progress
             )
-            artifact = assemble(generated, machine.isa, progress)
+            artifact = assemble(generated, machine, progress)
             self._save(artifact, machine, variant)
         return Executable(artifact, threads, host.usable_cores(), _load_operator)
 

@@ -14,7 +14,8 @@ from netweld.codegen.target import compile_object
 from netweld.errors import UnsupportedError
 from netweld.graph.query import Array
 from netweld.lower.lowering import lower
-from netweld.program.machine import Isa, Machine, generic_isa
+from netweld.pipeline.compilers import compile_modules
+from netweld.program.machine import Machine, generic_isa
 from netweld.program.program import Operator, Program, Signature
 from netweld.rewrite import rewrite
 from netweld.rewrite.interface import overridable_initializers
@@ -63,7 +64,7 @@ def generate(
     input_shapes: shapes.InputShapes | None,
     winograd: bool,
     variant: Variant,
-    progress: Callable[[str], None] = lambda _: None,
+    progress: Callable[[str], None],
 ) -> Generated:
     if convert.needs_conversion(model):
         model = convert.to_onnx(model)
@@ -97,15 +98,9 @@ def generate(
     return Generated(program, weights, emit_program(program, machine.isa))
 
 
-def assemble(
-    generated: Generated, isa: Isa, progress: Callable[[str], None] | None = None
-) -> Artifact:
-    kernels: dict[str, bytes] = {}
-    for symbol, text in generated.modules.items():
-        kernels[symbol] = compile_object(text, isa)
-        if progress:
-            progress(f"Compiled {len(kernels)} of {len(generated.modules)} kernels")
-    baseline = generic_isa(isa.architecture)
+def assemble(generated: Generated, machine: Machine, progress: Callable[[str], None]) -> Artifact:
+    kernels = compile_modules(generated.modules, machine.isa, machine.threads, progress)
+    baseline = generic_isa(machine.isa.architecture)
     pool = compile_object(pool_module(baseline), baseline)
     return Artifact(generated.program, generated.weights, kernels, pool)
 
