@@ -95,6 +95,9 @@ CASES = {
     "LOGICAL_NOT": lambda n, x: n.op("LOGICAL_NOT", above(n, x), out=BOOL),
     "LOGISTIC inside": lambda n, x: n.op("MUL", x, n.op("LOGISTIC", x)),
     "LOGISTIC near zero": lambda n, x: n.op("LOGISTIC", n.op("SUB", n.op("TANH", x), 8.0)),
+    "LOGISTIC near zero, reshaped": lambda n, x: n.op(
+        "RESHAPE", CASES["LOGISTIC near zero"](n, x), [-1]
+    ),
     "POW": lambda n, x: n.op("POW", positive(n, x), 1.5),
     "ADD_N": lambda n, x: n.op("ADD_N", x, positive(n, x), x),
     "ADD of a lower rank": lambda n, x: n.op("ADD", n.input(8, 1), x),

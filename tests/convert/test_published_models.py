@@ -96,6 +96,8 @@ def test_converted_to_onnx(path, tmp_path):
 def test_compiled(path):
     session, feeds = netweld.compile(path, threads=1), feeds_for(path)
     assert not session.summary.numpy_ops
+    assert not {"Transpose", "nchwc.ReorderInput"} & set(session.summary.op_counts)
+    assert session.summary.op_counts.get("nchwc.ReorderOutput", 0) <= len(session.get_outputs())
     assert_agrees(session.run(None, feeds), litert(path.read_bytes(), list(feeds.values())), 1e-3)
 
 

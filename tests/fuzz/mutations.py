@@ -56,7 +56,8 @@ def mutate_tables(model, pick):
     elif kind < 0.6 and options is not None:
         field = pick.choice(sorted(vars(options)))
         is_large = field.startswith(("stride", "dilation", "filter", "axis", "block", "depth"))
-        setattr(options, field, pick.choice(INTEGERS if is_large else range(6)))
+        small = range(2 if isinstance(getattr(options, field), bool) else 6)
+        setattr(options, field, pick.choice(INTEGERS if is_large else small))
     elif kind < 0.65:
         tensor.type = pick.randrange(19)
     elif kind < 0.9 and buffer.data is not None and tensor.type == _INT32:

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from netweld.convert import layout
 from netweld.convert.emitter import Emitter, Entry
 from netweld.convert.layout import Order, Placed
+from netweld.convert.readers import leads_to_windows
 from netweld.dims import Size
 from netweld.errors import ModelError, UnsupportedError
 from netweld.formats.tflite.records import tensor_record
@@ -70,11 +71,16 @@ class Scope:
         stored = self.emit.dims(placed.value)
         return tuple(stored[layout.position(axis, placed.order)] for axis in range(len(stored)))
 
-    def shared_order(self, tensors: Sequence[ir.Value | None]) -> Order:
+    def shared_order(self, tensors: Sequence[ir.Value | None], result: ir.Value) -> Order:
         """The order in which to combine tensors: that of a permuted one of the highest rank."""
-        orders = [self.placed(tensor).order for tensor in tensors if self.known(tensor) is None]
+        computed = [self.placed(tensor) for tensor in tensors if self.known(tensor) is None]
+        orders = [placed.order for placed in computed]
         if not any(orders):
-            return ()
+            # Transposing an image first lets its padding and scaling fold into the convolution.
+            is_image = (
+                len(computed) == 1 and len(self.emit.fact(computed[0].value).shape or ()) == 4
+            )
+            return layout.channels_first(4) if is_image and leads_to_windows(result) else ()
         rank = max(len(self.dims(tensor)) for tensor in tensors)
         fitting = [order for order in orders if len(order) == rank]
         preferred = layout.channels_first(rank)

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from netweld.convert.emitter import Emitter
 from netweld.convert.layout import Placed
+from netweld.convert.readers import reaches_output
 from netweld.convert.registry import converts
 from netweld.convert.scope import Result, Scope
 from netweld.errors import UnsupportedError
@@ -114,7 +115,7 @@ def fused_activation(node: ir.Node, value: ir.Value, emit: Emitter) -> ir.Value:
 
 @converts(*_NAMESAKES, *_UNARY, *_BINARY)
 def elementwise(node: ir.Node, scope: Scope) -> Result:
-    order = scope.shared_order(node.inputs)
+    order = scope.shared_order(node.inputs, node.outputs[0])
     first, *others = (scope.value(tensor, order) for tensor in node.inputs)
     return Placed(_apply(node.op_type, scope.emit, first, *others), order)
 
@@ -122,7 +123,7 @@ def elementwise(node: ir.Node, scope: Scope) -> Result:
 @converts("LOGISTIC")
 def logistic(node: ir.Node, scope: Scope) -> Result:
     emit, x = scope.emit, scope.placed(node.inputs[0])
-    if not node.outputs[0].is_graph_output():
+    if not reaches_output(node.outputs[0]):
         return Placed(emit.op("Sigmoid", x.value), x.order)
     # Scores that the caller sees keep their digits: ONNX Runtime's Sigmoid has none below 1e-7.
     one, decay = emit.scalar(1, x.value), emit.op("Exp", emit.op("Neg", x.value))

@@ -2,6 +2,7 @@
 
 import onnx_ir as ir
 
+from netweld.convert.layout import Placed, channels_first
 from netweld.convert.registry import converts
 from netweld.convert.scope import Result, Scope, as_ints
 from netweld.errors import UnsupportedError
@@ -13,8 +14,13 @@ from netweld.graph.query import input_at
 def fully_connected(node: ir.Node, scope: Scope) -> Result:
     if option(node, "weights_format"):
         raise UnsupportedError("its weights are shuffled")
-    emit, x, bias = scope.emit, scope.value(node.inputs[0]), scope.optional(input_at(node, 2))
+    emit, bias = scope.emit, scope.optional(input_at(node, 2))
     (depth,) = as_ints(scope.dims(node.inputs[1])[1:], "weight shape")
+    image, weight = scope.placed(node.inputs[0]), scope.known(node.inputs[1])
+    if option(node, "keep_num_dims") and image.order == channels_first(4) and weight is not None:
+        pointwise = emit.constant(weight[:, :, None, None])
+        return Placed(emit.op("Conv", image.value, pointwise, bias), image.order)
+    x = scope.value(node.inputs[0])
     shape = emit.fact(x).shape
     if option(node, "keep_num_dims") and len(emit.dims(x)) != 2:
         y = emit.op("MatMul", x, scope.value(node.inputs[1], (1, 0)))

@@ -16,7 +16,8 @@ _BEFORE_START = -(2**63)
 
 @converts("PAD", "PADV2", "MIRROR_PAD")
 def pad(node: ir.Node, scope: Scope) -> Result:
-    emit, x = scope.emit, scope.placed(node.inputs[0])
+    emit, order = scope.emit, scope.shared_order(node.inputs[:1], node.outputs[0])
+    x = Placed(scope.value(node.inputs[0], order), order)
     if option(node, "mode") == _SYMMETRIC:
         flat = scope.ints(node.inputs[1], "paddings")
         pairs = layout.arranged(list(zip(flat[::2], flat[1::2], strict=True)), x.order)

@@ -86,7 +86,7 @@ def transpose(node: ir.Node, scope: Scope) -> Result:
 
 @converts("CONCATENATION")
 def concatenation(node: ir.Node, scope: Scope) -> Result:
-    order = scope.shared_order(node.inputs)
+    order = scope.shared_order(node.inputs, node.outputs[0])
     parts = [scope.value(tensor, order) for tensor in node.inputs]
     axis = layout.position(option(node, "axis"), order)
     return Placed(scope.emit.op("Concat", *parts, axis=axis), order)
