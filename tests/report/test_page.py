@@ -37,7 +37,6 @@ type("scale_1234");
 seen.found = visible().map((row) => row.cells[4].textContent.trim());
 type("");
 list.querySelector("th").click();
-list.querySelector("th").click();
 seen.top = visible()[0].cells[0].textContent;
 document.body.dataset.seen = JSON.stringify(seen);
 </script>"""

@@ -42,5 +42,5 @@ def _stages(facts: Mapping[str, Any]) -> dict[str, Mapping[str, int]]:
 def _time_by_op(steps: list[Mapping[str, Any]]) -> dict[str, float]:
     totals: dict[str, float] = defaultdict(float)
     for step in steps:
-        totals[" ".join(filter(None, (step["op"], step["algorithm"])))] += step["milliseconds"]
-    return dict(sorted(totals.items(), key=lambda total: -total[1]))
+        totals[step["op"]] += step["milliseconds"]
+    return totals

@@ -9,7 +9,8 @@ for (const listing of document.querySelectorAll(".listing")) {
     return { element, cells, text: cells.join(" ").toLowerCase() };
   });
   let limit = Number(listing.dataset.step);
-  let sortedBy = null;
+  const headers = [...listing.querySelectorAll("thead th")];
+  headers[0].ariaSort = "ascending";
 
   function refresh() {
     const words = filter.value.toLowerCase().split(/\s+/);
@@ -22,12 +23,14 @@ for (const listing of document.querySelectorAll(".listing")) {
 
   // Measurements sort largest first; a second click reverses any order.
   function sortBy(column) {
-    const isNumber = rows[0].element.cells[column].classList.contains("number");
-    const value = (row) => parseFloat(row.cells[column]) || 0;
-    if (sortedBy === column) rows.reverse();
-    else if (isNumber) rows.sort((a, b) => (value(b) - value(a)) * (column ? 1 : -1));
-    else rows.sort((a, b) => collator.compare(a.cells[column], b.cells[column]));
-    sortedBy = column;
+    const isNumber = headers[column].classList.contains("number");
+    const order = headers[column].ariaSort;
+    const descends = order ? order === "ascending" : isNumber && column > 0;
+    const value = (text) => parseFloat(text) || 0;
+    const compare = isNumber ? (a, b) => value(a) - value(b) : collator.compare;
+    rows.sort((a, b) => compare(a.cells[column], b.cells[column]) * (descends ? -1 : 1));
+    for (const header of headers) header.ariaSort = null;
+    headers[column].ariaSort = descends ? "descending" : "ascending";
     body.replaceChildren();
     for (const row of rows) body.append(row.element);
     refresh();
@@ -38,7 +41,7 @@ for (const listing of document.querySelectorAll(".listing")) {
     limit *= 4;
     refresh();
   });
-  for (const header of listing.querySelectorAll("thead th")) {
+  for (const header of headers) {
     header.addEventListener("click", () => sortBy(header.cellIndex));
     header.addEventListener("keydown", (event) => event.key === "Enter" && header.click());
   }
