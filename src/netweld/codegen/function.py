@@ -44,6 +44,7 @@ class Function(VectorCode):
         self._words = 0
         self._sizes: dict[Size, Int] = {}
         self._pointers: dict[Address, Value] = {}
+        self._written: set[View] = set()
 
     def _word(self) -> Value:
         address = self.advance(Value("%arguments", "pointer"), self._words, "int64")
@@ -115,9 +116,11 @@ class Function(VectorCode):
     def read(self, view: View, point: Point, shift: Value | None = None) -> Value:
         """A scalar where all lanes are the same. `shift` is an offset in elements."""
         pointer, vector, mask = self._access(view, point, shift)
-        return self.load(pointer, view.dtype, vector=vector, mask=mask, fixed=True)
+        fixed = view not in self._written  # or the load could rise above the loop that stores
+        return self.load(pointer, view.dtype, vector=vector, mask=mask, fixed=fixed)
 
     def write(self, view: View, point: Point, value: Value) -> None:
+        self._written.add(view)
         pointer, vector, mask = self._access(view, point)
         if vector:
             self.store(pointer, self.splat(value), mask)
