@@ -16,7 +16,8 @@ from netweld.pipeline.source import Source, snapshot
 from netweld.program.machine import Machine
 from netweld.program.program import Operator
 from netweld.runtime import host
-from netweld.runtime.executable import Artifact, Executable, HostFunction
+from netweld.runtime.executable import Artifact, Executable
+from netweld.runtime.host_steps import HostFunction
 from netweld.runtime.native import LoadedCode
 from netweld.runtime.session import Session, Variant
 

@@ -19,7 +19,8 @@ from netweld.program.machine import Machine, generic_isa
 from netweld.program.program import Operator, Program, Signature
 from netweld.rewrite import rewrite
 from netweld.rewrite.interface import overridable_initializers
-from netweld.runtime.executable import Artifact, HostFunction
+from netweld.runtime.executable import Artifact
+from netweld.runtime.host_steps import HostFunction
 from netweld.runtime.session import Variant
 
 

@@ -1,39 +1,39 @@
 """One compiled program, loaded and ready to be run from any number of threads."""
 
 import ctypes
+import struct
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from netweld.dims import Evaluator, symbols
+from netweld.dims import Evaluator
 from netweld.errors import InputError
 from netweld.program.arrays import Array, aligned_bytes
 from netweld.program.program import (
     FIRST_ARRAY_BASE,
     Block,
     Branch,
-    Guard,
     HostStep,
-    Operator,
     Port,
     Program,
     Stage,
     Step,
-    Table,
 )
-from netweld.program.tables import TABLES
 from netweld.runtime.binding import BoundCalls, bind_calls, checked_bytes
-from netweld.runtime.native import LoadedCode, process_pool
-from netweld.runtime.ports import describe_sizes, receive, tensor_at
+from netweld.runtime.host_steps import Arrays, HostSteps, OperatorLoader
+from netweld.runtime.native import LoadedCode, address_of, process_pool
+from netweld.runtime.ports import Layout
 from netweld.runtime.recent import Recent
 
-HostFunction = Callable[[Mapping[str, Any]], list[Any]]
 Observer = Callable[[Step | HostStep, float, int], None]
 
 _BINDINGS_PER_STAGE = 32
+# Python sees Ctrl-C only between native calls, so a run far longer than usual takes several.
+_CYCLES_PER_CALL = 2 * 10**9
+_WIDTH_WORD = 2
 
 
 @dataclass(frozen=True)
@@ -46,179 +46,163 @@ class Artifact:
     pool: bytes
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class _Binding:
+    """`stretches` are the native calls, as the address of a first row and a number of rows."""
+
     sizes: dict[str, int]
     value: Evaluator
-    prepared: dict[int, Any]
-    allocations: list[tuple[int, int]]
+    prepared: Arrays
+    allocations: dict[int, int]
     calls: BoundCalls
-    table_address: int
-
-
-@dataclass
-class _Run:
-    """`arrays` holds the buffers that Python can see; `own` are those that this run allocated."""
-
-    sizes: dict[str, int]
-    arrays: dict[int, Any]
-    observe: Observer | None
-    own: set[int] = field(default_factory=set)
+    stretches: list[tuple[int, int]]
+    pack_bases: Callable[..., bytes]
+    threads: int
+    arena_bytes: int
+    results: list[tuple[Port, Layout | None]]
 
 
 class Executable:
-    def __init__(
-        self, artifact: Artifact, threads: int, cores: int, load: Callable[[Operator], HostFunction]
-    ) -> None:
+    def __init__(self, artifact: Artifact, threads: int, cores: int, load: OperatorLoader) -> None:
         self.program, self.weights = artifact.program, artifact.weights
         self.symbols = {symbol: number for number, symbol in enumerate(artifact.kernels)}
-        self._threads, self._cores, self._load = threads, cores, load
+        self._threads, self._cores = threads, cores
+        self._host = HostSteps(self.program, self.weights, load)
         self._pool = process_pool(artifact.pool)
         self._code = LoadedCode(artifact.kernels.values())
         addresses = list(map(self._code.address, self.symbols))
-        self._kernels = (ctypes.c_void_p * len(addresses))(*addresses)
-        self._weights_address = self.weights.ctypes.data
+        self._kernels = struct.pack(f"{len(addresses)}P", *addresses)
         self._bindings: dict[int, Recent[tuple[int, ...], _Binding]] = {
             id(stage): Recent(_BINDINGS_PER_STAGE) for stage in self.program.stages()
         }
-        self._functions: dict[int, HostFunction] = {}
+        self._weights_address = address_of(self.weights)
         self._arenas: list[tuple[Array, int]] = []
 
-    def run(
-        self, arrays: dict[int, Any], sizes: dict[str, int], observe: Observer | None
-    ) -> list[Any]:
-        run = _Run(sizes, arrays, observe)
-        results = self._block(self.program.body, run)
-        return [
-            self._handed_over(port, result, run)
-            for port, result in zip(self.program.body.results, results, strict=True)
-        ]
+    def run(self, arrays: Arrays, sizes: dict[str, int], observe: Observer | None) -> list[Any]:
+        """The caller gets memory that nothing else refers to. `arrays` is used up."""
+        own: dict[int, int] = {}
+        results = []
+        for port, layout in self._block(self.program.body, sizes, arrays, own, observe):
+            result = self._host.read(port, layout, arrays)
+            whole = layout and own.pop(layout.root, None) == layout.bytes
+            results.append(result if whole else _copied(result))
+        return results
 
-    def _handed_over(self, port: Port, result: Any, run: _Run) -> Any:
-        """The caller gets memory that nothing else refers to."""
-        if port.view is None:
-            return _copied(result)
-        if port.buffer in run.own and result.nbytes == run.arrays[port.buffer].nbytes:
-            run.own.remove(port.buffer)
-            return result
-        return np.array(result, order="C")
-
-    def _block(self, block: Block, run: _Run) -> list[Any]:
+    def _block(
+        self,
+        block: Block,
+        sizes: dict[str, int],
+        arrays: Arrays,
+        own: dict[int, int],
+        observe: Observer | None,
+    ) -> list[tuple[Port, Layout | None]]:
+        """Gives the places of the results. `own` gains the size of each buffer allocated."""
         for stage in block.stages:
-            bindings, key = self._bindings[id(stage)], tuple(run.sizes.values())
-            binding = bindings.get(key) or bindings.add(key, self._bind(stage, run))
-            run.sizes = dict(binding.sizes)
-            run.arrays.update(binding.prepared)
-            for buffer, size in binding.allocations:
-                run.arrays[buffer] = aligned_bytes(size)
-                run.own.add(buffer)
-            if binding.calls.rows:
-                self._call(binding, run)
+            bindings, key = self._bindings[id(stage)], tuple(sizes.values())
+            binding = bindings.get(key) or bindings.add(
+                key, self._bind(block, stage, dict(sizes), arrays)
+            )
+            sizes = binding.sizes
+            arrays.update(binding.prepared)
+            own.update(binding.allocations)
+            for buffer, size in binding.allocations.items():
+                arrays[buffer] = aligned_bytes(size)
+            if binding.stretches:
+                self._call(binding, arrays, observe)
             if stage.host is not None:
-                start = time.perf_counter()
-                self._host(stage.host, run, binding.value)
-                if run.observe and not isinstance(stage.host.work, Branch):
-                    run.observe(stage.host, time.perf_counter() - start, 0)
+                sizes = dict(sizes)
+                results = self._on_host(stage.host, binding, arrays, observe)
+                self._host.store(stage.host, results, sizes, arrays)
             for buffer in stage.releases:
-                del run.arrays[buffer]
-        return [self._read(port, run, binding.value) for port in block.results]
+                del arrays[buffer]
+        return binding.results
 
-    def _bind(self, stage: Stage, outer: _Run) -> _Binding:
-        run = _Run(dict(outer.sizes), dict(outer.arrays), None)
-        value, prepared = Evaluator(run.sizes), {}
-        for item in stage.prepared:
-            if isinstance(item, Guard):
-                _check(item, value)
-            else:
-                self._host(item, run, value)
-                prepared |= {port.buffer: run.arrays[port.buffer] for port in item.outputs if port}
-        buffers = self.program.buffers
-        allocations = [(n, checked_bytes(value(buffers[n].size))) for n in stage.allocates]
+    def _bind(self, block: Block, stage: Stage, sizes: dict[str, int], arrays: Arrays) -> _Binding:
+        prepared = self._host.prepare(stage, sizes, arrays)
+        value, buffers = Evaluator(sizes), self.program.buffers
+        allocations = {n: checked_bytes(value(buffers[n].size)) for n in stage.allocates}
         calls = bind_calls(stage, buffers, self.symbols, value, self._threads)
-        return _Binding(run.sizes, value, prepared, allocations, calls, calls.table.ctypes.data)
-
-    def _read(self, port: Port, run: _Run, value: Evaluator) -> Any:
-        if port.view is None:
-            return run.arrays[port.buffer]
-        buffer = self.program.buffers[port.buffer]
-        root = port.buffer if buffer.parent is None else buffer.parent
-        memory = (
-            self.weights if buffer.home == "weights" else run.arrays.get(root, self.weights[:0])
+        shared = any(calls.table[word + _WIDTH_WORD] > 1 for _, word in calls.rows)
+        results = block.results if stage is block.stages[-1] else []
+        return _Binding(
+            sizes,
+            value,
+            prepared,
+            allocations,
+            calls,
+            _stretches(calls, value),
+            struct.Struct(f"{FIRST_ARRAY_BASE + len(calls.arrays)}P").pack,
+            self._threads if shared else 1,
+            calls.arena_bytes + calls.scratch_stride * self._threads,
+            [(port, self._host.layout(port, value)) for port in results],
         )
-        return tensor_at(port, memory, value(buffer.start), value)
 
-    def _host(self, step: HostStep, run: _Run, value: Evaluator) -> None:
-        work = step.work
-        if isinstance(work, Branch):
-            results = self._branch(step, work, run, value)
-        elif isinstance(work, Table):
-            (port,) = filter(None, step.outputs)
-            shape = [value(size) for size in port.shape or ()]
-            checked_bytes(int(np.prod(shape, dtype=object)) * 64)
-            arguments = (a if isinstance(a, float | str) else value(a) for a in work.arguments)
-            results = [TABLES[work.function](*arguments).reshape(shape)]
-        else:
-            if id(work) not in self._functions:
-                self._functions[id(work)] = self._load(work)
-            feeds = {port.name: self._read(port, run, value) for port in step.inputs}
-            results = self._functions[id(work)](feeds)
-        for output, result in zip(step.outputs, results, strict=True):
-            if output is not None:
-                subject = f"the result of {step.label}"
-                run.arrays[output.buffer] = receive(output, result, run.sizes, subject)
-
-    def _branch(self, step: HostStep, work: Branch, run: _Run, value: Evaluator) -> list[Any]:
-        condition = self._read(step.inputs[0], run, value)
+    def _on_host(
+        self, step: HostStep, binding: _Binding, arrays: Arrays, observe: Observer | None
+    ) -> list[Any]:
+        host = self._host
+        if not isinstance(step.work, Branch):
+            start = time.perf_counter()
+            results = host.compute(step, arrays, binding.value)
+            if observe:
+                observe(step, time.perf_counter() - start, 0)
+            return results
+        condition = host.read(step.inputs[0], host.layout(step.inputs[0], binding.value), arrays)
         if np.size(condition) != 1:
             raise InputError(f"the condition of {step.label} must have one element")
-        inner = _Run(run.sizes, dict(run.arrays), run.observe)
-        return self._block(work.chosen if condition.item() else work.otherwise, inner)
+        block, inner = step.work.chosen if condition.item() else step.work.otherwise, dict(arrays)
+        places = self._block(block, binding.sizes, inner, {}, observe)
+        return [host.read(port, layout, inner) for port, layout in places]
 
     def _arena(self, size: int) -> tuple[Array, int]:
+        """With its address. A run has it to itself."""
         try:
-            arena = self._arenas.pop()
-            if len(arena[0]) >= size:
+            if len((arena := self._arenas.pop())[0]) >= size:
                 return arena
+            del arena
         except IndexError:
             pass
         memory = aligned_bytes(size)
         return memory, memory.ctypes.data
 
-    def _call(self, binding: _Binding, run: _Run) -> None:
-        calls, status = binding.calls, ctypes.c_size_t(0)
-        arena = _, start = self._arena(calls.arena_bytes + calls.scratch_stride * self._threads)
-        bases = (ctypes.c_void_p * (FIRST_ARRAY_BASE + len(calls.arrays)))(
-            ctypes.addressof(status),
-            self._weights_address,
-            start,
-            *(run.arrays.get(buffer, self.weights).ctypes.data for buffer in calls.arrays),
-        )
+    def _call(self, binding: _Binding, arrays: Arrays, observe: Observer | None) -> None:
+        calls, pool, status = binding.calls, self._pool, ctypes.c_size_t(0)
+        arena = _, start = self._arena(binding.arena_bytes)
+        addresses = [ctypes.addressof(status), self._weights_address, start]
+        for buffer in calls.arrays:
+            addresses.append(address_of(arrays.get(buffer, self.weights)))
+        bases = binding.pack_bases(*addresses)
         rest = self._kernels, bases, start + calls.arena_bytes, calls.scratch_stride
+        table, team = binding.stretches[0][0], None
         try:
-            team = self._pool.borrow(id(run), self._threads, self._cores)
-            if run.observe is None:
-                self._pool.walk(team, binding.table_address, len(calls.rows), *rest)
+            team = pool.borrow(binding.threads, self._cores)
+            if observe is None:
+                for address, rows in binding.stretches:
+                    pool.walk(team, address, rows, *rest)
             else:
                 for step, word in calls.rows:
                     began = time.perf_counter()
-                    self._pool.walk(team, binding.table_address + 8 * word, 1, *rest)
-                    run.observe(step, time.perf_counter() - began, binding.value(step.flops))
+                    pool.walk(team, table + 8 * word, 1, *rest)
+                    observe(step, time.perf_counter() - began, binding.value(step.flops))
         finally:
-            self._pool.give_back(id(run))
+            pool.give_back(binding.threads, team)
             self._arenas.append(arena)
         if status.value:
-            failed = [
-                s for s, word in calls.rows if binding.table_address + 8 * word < status.value
-            ]
-            nodes = ", ".join(map(repr, failed[-1].origins))
-            raise InputError(f"an index is out of range in {failed[-1].op} (from node {nodes})")
+            failed = [step for step, word in calls.rows if table + 8 * word < status.value][-1]
+            nodes = ", ".join(map(repr, failed.origins))
+            raise InputError(f"an index is out of range in {failed.op} (from node {nodes})")
 
 
-def _check(guard: Guard, value: Evaluator) -> None:
-    size = value(guard.size)
-    if size < 0 or (guard.exact and size != 0):
-        sizes = describe_sizes(value.env, symbols(guard.size))
-        raise InputError(f"{guard.message} ({sizes})" if sizes else guard.message)
+def _stretches(calls: BoundCalls, value: Evaluator) -> list[tuple[int, int]]:
+    table, cycles = calls.table.ctypes.data, _CYCLES_PER_CALL
+    stretches: list[tuple[int, int]] = []
+    for step, word in calls.rows:
+        if cycles >= _CYCLES_PER_CALL:
+            stretches.append((table + 8 * word, 0))
+            cycles = 0
+        stretches[-1] = stretches[-1][0], stretches[-1][1] + 1
+        cycles += value(step.cycles)
+    return stretches
 
 
 def _copied(result: Any) -> Any:

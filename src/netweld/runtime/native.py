@@ -2,12 +2,22 @@
 
 import ctypes
 import os
-import threading
 from collections.abc import Iterable
+from threading import get_ident
 
 import llvmlite.binding as llvm
 
+from netweld.program.arrays import Array
+
 _POINTER, _WORD = ctypes.c_void_p, ctypes.c_int64
+
+
+def address_of(array: Array) -> int:
+    """Several times as fast as `array.ctypes`, unless the array is read-only or empty."""
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    except (TypeError, ValueError):
+        return array.ctypes.data
 
 
 class LoadedCode:
@@ -46,26 +56,27 @@ class Pool:
         os.register_at_fork(after_in_child=self._forget_teams)
 
     def _forget_teams(self) -> None:
-        self._lock = threading.Lock()
-        self._idle: list[tuple[int, int]] = []
-        self._busy: dict[object, tuple[int, int | None]] = {}
+        self._idle: dict[int, list[int]] = {}
+        # By calling thread, so that an entry left by Ctrl-C is replaced at the next run.
+        self._cores_in_use: dict[int, int] = {}
 
-    def borrow(self, run: object, threads: int, cores: int) -> int | None:
-        with self._lock:
-            if threads > 1 and threads + sum(used for used, _ in self._busy.values()) <= cores:
-                fitting = [entry for entry in self._idle if entry[0] == threads]
-                if fitting:
-                    self._idle.remove(fitting[-1])
-                self._busy[run] = fitting[-1] if fitting else (threads, self._create(threads))
-            else:
-                self._busy[run] = (1, None)
-            return self._busy[run][1]
+    def borrow(self, threads: int, cores: int) -> int | None:
+        """Each step is atomic, so there is no lock for a fork or a signal to leave held."""
+        caller = get_ident()
+        self._cores_in_use[caller] = threads
+        if threads == 1 or sum(self._cores_in_use.copy().values()) > cores:
+            self._cores_in_use[caller] = 1
+            return None
+        try:
+            return self._idle[threads].pop()
+        except LookupError:
+            team: int | None = self._create(threads)
+            return team
 
-    def give_back(self, run: object) -> None:
-        with self._lock:
-            threads, team = self._busy.pop(run, (0, None))
-            if team:
-                self._idle.append((threads, team))
+    def give_back(self, threads: int, team: int | None) -> None:
+        if team:
+            self._idle.setdefault(threads, []).append(team)
+        self._cores_in_use.pop(get_ident(), None)
 
 
 _pools: dict[str, Pool] = {}

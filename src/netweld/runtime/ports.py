@@ -1,14 +1,17 @@
 """Values between Python and buffers. Nothing reaches native code before its size is checked."""
 
+import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from netweld.dims import Evaluator, symbol_name, symbols
 from netweld.errors import InputError
 from netweld.program.arrays import Array
-from netweld.program.program import Port
+from netweld.program.program import Buffer, Port
 from netweld.program.view import ITEM_BYTES
 
 
@@ -38,21 +41,47 @@ def receive(port: Port, given: Any, sizes: dict[str, int], subject: str) -> Any:
             raise InputError(
                 f"{subject} has shape {list(given.shape)}, but axis {axis} must be {wanted}{named}"
             )
-    if port.view is None:
-        return given
-    stored = np.asarray(given, port.view.dtype, order="C")
-    return stored if stored.flags.aligned else stored.copy()
+    return given if port.view is None else stored(given, port.view.dtype)
 
 
-def tensor_at(port: Port, memory: Array, start: int, value: Evaluator) -> Array:
-    """The port's tensor inside `memory`, where its buffer begins `start` bytes in. Not a copy."""
+def stored(array: Array, dtype: DTypeLike) -> Array:
+    """The array as kernels read it. A copy only where it must be."""
+    array = np.asarray(array, dtype, order="C")
+    return array if array.flags.aligned else array.copy()
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """Where a port's tensor lies in the buffer `root`, in bytes. Python sees it as `dtype`."""
+
+    root: int
+    shape: tuple[int, ...]
+    offset: int
+    strides: tuple[int, ...]
+    bytes: int
+    storage: np.dtype[Any]
+    dtype: np.dtype[Any]
+
+    def tensor(self, memory: Array) -> Array:
+        """A view, unless the type changes."""
+        if not self.bytes:
+            return np.empty(self.shape, self.dtype)
+        view = np.ndarray(self.shape, self.storage, memory, self.offset, self.strides)
+        return view.astype(self.dtype, copy=False)
+
+
+def layout_of(port: Port, buffer: Buffer, value: Evaluator) -> Layout | None:
     view = port.view
-    assert view is not None and view.blocked is None
-    item, shape = ITEM_BYTES[view.dtype], [value(size) for size in view.shape]
-    if 0 in shape:
-        return np.empty(shape, port.dtype)
-    strides = [value(stride) * item for stride in view.strides]
-    tensor = np.ndarray(
-        shape, view.dtype, memory.reshape(-1), start + value(view.offset) * item, strides
+    if view is None:
+        return None
+    assert view.blocked is None
+    item, shape = ITEM_BYTES[view.dtype], tuple(map(value, view.shape))
+    return Layout(
+        port.buffer if buffer.parent is None else buffer.parent,
+        shape,
+        value(buffer.start) + value(view.offset) * item,
+        tuple(value(stride) * item for stride in view.strides),
+        math.prod(shape) * item,
+        np.dtype(view.dtype),
+        np.dtype(port.dtype),
     )
-    return tensor.astype(port.dtype, copy=False)

@@ -25,7 +25,6 @@ class Recent(Generic[Key, Item]):
     def add(self, key: Key, item: Item) -> Item:
         self._clock += 1
         self._entries[key] = item, [self._clock]
-        by_age = sorted(self._entries.copy().items(), key=lambda pair: pair[1][1][0])
-        for old, _ in by_age[: -self._capacity]:
-            self._entries.pop(old, None)
+        while len(entries := self._entries.copy()) > self._capacity:
+            self._entries.pop(min(entries.items(), key=lambda pair: pair[1][1])[0], None)
         return item

@@ -1,17 +1,20 @@
 """`Session`: a compiled model, as users hold it."""
 
-import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
+
+import numpy as np
 
 from netweld.errors import InputError, NetweldError
 from netweld.program.program import HostStep, Signature, Step
 from netweld.runtime.executable import Executable, Observer
 from netweld.runtime.feeds import check_names, meets_assumptions, take_feeds
+from netweld.runtime.host_steps import Arrays
+from netweld.runtime.ports import stored
 from netweld.runtime.recent import Recent
 
-_VARIANTS, _CHECKED_SIZES = 8, 256
+_VARIANTS, _ROUTES = 8, 256
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,21 @@ class Variant:
 
     overridden: tuple[str, ...] = ()
     shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class _Route:
+    """The outcome of checking feeds, which holds for all of the same names, types and shapes.
+
+    `inputs` gives each feed's name, buffer and stored type.
+    """
+
+    variant: Variant
+    sizes: dict[str, int]
+    inputs: list[tuple[str, int, np.dtype[Any]]]
+
+
+_MAIN = Variant()
 
 
 class Builder(Protocol):
@@ -50,11 +68,11 @@ class Session:
 
     def __init__(self, builder: Builder, main: Executable | None = None) -> None:
         self._builder: Builder | None = builder
-        self._main: Executable | None = main or builder.build(Variant())
+        self._main: Executable | None = main or builder.build(_MAIN)
         self._program, self._weight_bytes = self._main.program, self._main.weights.nbytes
         self._kernels = set(self._main.symbols)
         self._variants: Recent[Variant, Executable] = Recent(_VARIANTS)
-        self._checked: Recent[tuple[object, ...], bool] = Recent(_CHECKED_SIZES)
+        self._routes: Recent[tuple[object, ...], _Route] = Recent(_ROUTES)
         self._output_numbers = {s.name: n for n, s in enumerate(self._program.output_signatures)}
 
     @property
@@ -63,27 +81,28 @@ class Session:
         return Summary(*counts, self._weight_bytes, len(self._kernels))
 
     def get_inputs(self) -> list[Signature]:
-        return list(self._program.input_signatures)
+        return _copies(self._program.input_signatures)
 
     def get_outputs(self) -> list[Signature]:
-        return list(self._program.output_signatures)
+        return _copies(self._program.output_signatures)
 
     def get_overridable_initializers(self) -> list[Signature]:
-        return list(self._program.overridable)
+        return _copies(self._program.overridable)
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
         """The named outputs, or all of them for None. The arrays are the caller's."""
-        if isinstance(output_names, str | Mapping):
-            raise InputError("the first argument of run is a list of output names, or None")
-        for name in output_names or ():
-            if name not in self._output_numbers:
-                listed = ", ".join(map(repr, self._output_numbers))
-                raise InputError(f"the model has no output {name!r}; its outputs are {listed}")
+        if output_names is None:
+            return self._run(input_feed, None)
+        numbers = self._numbers(output_names)
         results = self._run(input_feed, None)
-        return [results[self._output_numbers[n]] for n in output_names] if output_names else results
+        return [results[number] for number in numbers] if numbers else results
 
     def profile(self, input_feed: Mapping[str, Any], repeats: int = 10) -> list[StepProfile]:
         """Each step with its median time."""
+        from statistics import median
+
+        if not isinstance(repeats, int) or repeats < 1:
+            raise InputError(f"repeats must be a whole number from 1 up, not {repeats!r}")
         seen: dict[int, tuple[Step | HostStep, list[float], int]] = {}
 
         def observe(step: Step | HostStep, seconds: float, flops: int) -> None:
@@ -96,7 +115,7 @@ class Session:
                 step.op,
                 step.algorithm if isinstance(step, Step) else "numpy",
                 step.origins,
-                statistics.median(times),
+                median(times),
                 flops,
             )
             for step, times, flops in seen.values()
@@ -122,36 +141,60 @@ class Session:
             raise NetweldError("the session is closed")
         return builder, main
 
+    def _numbers(self, names: Sequence[str]) -> list[int]:
+        if isinstance(names, str | dict) or not hasattr(names, "__iter__"):
+            raise InputError("the first argument of run is a list of output names, or None")
+        try:
+            return [self._output_numbers[name] for name in names]
+        except KeyError as error:
+            listed = ", ".join(map(repr, self._output_numbers))
+            raise InputError(f"the model has no output {error}; its outputs are {listed}") from None
+        except TypeError:
+            raise InputError(f"output names are strings, unlike those in {names!r}") from None
+
     def _executable(self, variant: Variant) -> Executable:
         builder, main = self._opened()
         if not variant.overridden and not variant.shapes:
             return main
-        executable = self._variants.get(variant) or self._variants.add(
-            variant, builder.build(variant)
-        )
-        self._kernels.update(executable.symbols)
+        executable = self._variants.get(variant)
+        if executable is None:
+            executable = self._variants.add(variant, builder.build(variant))
+            self._kernels.update(executable.symbols)
         return executable
 
     def _run(self, feeds: Mapping[str, Any], observe: Observer | None) -> list[Any]:
-        if not isinstance(feeds, Mapping):
-            raise InputError("feeds must map input names to arrays, as {'input': x}")
-        check_names(self._program, feeds)
-        overridden = tuple(s.name for s in self._program.overridable if s.name in feeds)
+        if type(feeds) is not dict:
+            if not isinstance(feeds, Mapping):
+                raise InputError("feeds must map input names to arrays, as {'input': x}")
+            feeds = dict(feeds)
+        key = tuple([type(x) is np.ndarray and (n, x.dtype, x.shape) for n, x in feeds.items()])
         try:
-            executable = self._executable(Variant(overridden))
-            program = executable.program
-            arrays, sizes = take_feeds(program, feeds)
-            key = (overridden, *sizes.values())
-            if not (
-                self._checked.get(key) or self._checked.add(key, meets_assumptions(program, sizes))
-            ):
-                fixed = [port for port in program.inputs if port.shape is not None]
-                shapes = tuple((port.name, arrays[port.buffer].shape) for port in fixed)
-                executable = self._specialized(Variant(overridden, shapes))
-                arrays, sizes = take_feeds(executable.program, feeds)
+            if route := self._routes.get(key):
+                arrays = {buffer: stored(feeds[n], dtype) for n, buffer, dtype in route.inputs}
+                return self._executable(route.variant).run(arrays, route.sizes, observe)
+            variant, arrays, sizes = self._check(feeds)
+            executable = self._executable(variant)
+            ports = executable.program.inputs
+            if all(key) and all(port.view for port in ports):
+                inputs = [(port.name, port.buffer, arrays[port.buffer].dtype) for port in ports]
+                self._routes.add(key, _Route(variant, sizes, inputs))
             return executable.run(arrays, sizes, observe)
         except MemoryError as error:
             raise InputError(f"there is not enough memory for this input: {error}") from None
+
+    def _check(self, feeds: Mapping[str, Any]) -> tuple[Variant, Arrays, dict[str, int]]:
+        """The compilation that suits the feeds, with their arrays and sizes."""
+        self._opened()
+        check_names(self._program, feeds)
+        variant = Variant(tuple(s.name for s in self._program.overridable if s.name in feeds))
+        program = self._executable(variant).program
+        arrays, sizes = take_feeds(program, feeds)
+        if meets_assumptions(program, sizes):
+            return variant, arrays, sizes
+        fixed = [port for port in program.inputs if port.shape is not None]
+        shapes = tuple((port.name, arrays[port.buffer].shape) for port in fixed)
+        variant = Variant(variant.overridden, shapes)
+        return variant, *take_feeds(self._specialized(variant).program, feeds)
 
     def _specialized(self, variant: Variant) -> Executable:
         try:
@@ -159,3 +202,8 @@ class Session:
         except NetweldError as error:
             shapes = ", ".join(f"{name!r} {list(shape)}" for name, shape in variant.shapes)
             raise InputError(f"the model cannot run on inputs {shapes}: {error}") from error
+
+
+def _copies(signatures: list[Signature]) -> list[Signature]:
+    """Callers often write a batch size into the shape that they are given."""
+    return [Signature(s.name, s.type, None if s.shape is None else [*s.shape]) for s in signatures]
