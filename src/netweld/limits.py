@@ -1,5 +1,7 @@
 """The largest input that netweld accepts. docs/limits.md explains each."""
 
+from netweld.errors import UnsupportedError
+
 MAX_NODES = 1_000_000
 MAX_NESTING = 24
 MAX_RANK = 32
@@ -13,3 +15,8 @@ MAX_FOLDED_LOOP_TRIPS = 1_000
 MAX_CHECK_SECONDS = 300
 MAX_SPARSE_ELEMENTS = 1 << 29
 MAX_SUBGRAPH_CALLS = 1_000
+
+
+def check_node_count(count: int) -> None:
+    if count > MAX_NODES:
+        raise UnsupportedError(f"the model has more nodes than the limit of {MAX_NODES:,}")

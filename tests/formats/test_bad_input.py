@@ -7,9 +7,13 @@ import pickle
 import re
 import resource
 import signal
+import sys
 import zipfile
+from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
+import numpy as np
 import onnx
 import pytest
 from onnx import helper
@@ -17,6 +21,7 @@ from onnx import helper
 import netweld
 from netweld import NetweldError, formats, limits
 from tests.cases.building import Data, build
+from tests.cases.flatbuffer_models import Net
 
 r = Data("bad input")
 CASES = {}
@@ -77,6 +82,37 @@ for name, content, cause in [
     ("data_above_on_windows", external("..\\secret.bin"), "outside the model's folder"),
 ]:
     CASES[name] = (lambda folder, content=content: content, cause)
+
+
+def flatbuffer(dialect, change=lambda net, conv: None):
+    net = Net(dialect)
+    y = net.conv(net.input(1, 5, 5, 8), net.weights(8, 3, 3, 8), net.weights(8))
+    z = net.op("RELU", y)
+    change(net, net.graph.operators[0])
+    return net.finish(z)
+
+
+def cut_weights(net, conv):
+    net.model.buffers[1].data = net.model.buffers[1].data[:100]
+
+
+for dialect in ("tflite", "circle"):
+    for name, content, cause in [
+        ("empty", b"", "empty"),
+        ("lfs", b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+        ("html", b"<html><body>model</body></html>", "HTML"),
+        ("stub", flatbuffer(dialect)[:6], "truncated"),
+        ("truncated", flatbuffer(dialect)[:700], "truncated"),
+        ("cycle", flatbuffer(dialect, lambda _, op: op.inputs.__setitem__(0, 4)), "cycle"),
+        ("index", flatbuffer(dialect, lambda _, op: op.inputs.append(99)), "tensor 99"),
+        ("short_weights", flatbuffer(dialect, cut_weights), "'t1'.* needs 2304 bytes"),
+        (
+            "zero_stride",
+            flatbuffer(dialect, lambda _, op: setattr(op.builtinOptions, "strideW", 0)),
+            "CONV_2D.*stride",
+        ),
+    ]:
+        CASES[f"{name}.{dialect}"] = (lambda folder, content=content: content, cause)
 
 
 @refused("PyTorch checkpoint")
@@ -180,16 +216,23 @@ def test_refusal(case, tmp_path, cli):
     folder.mkdir()
     (tmp_path / "secret.bin").write_bytes(bytes(2304))
     content = make(folder)
-    source, output = folder / "in.onnx", tmp_path / "out.onnx"
+    source = folder / f"in{Path(case).suffix or '.onnx'}"
     source.write_bytes(content if isinstance(content, bytes) else content.SerializeToString())
-    output.write_bytes(b"earlier")
-    with pytest.raises(NetweldError) as refusal:
-        netweld.optimize(source)
-    name, _, message = str(refusal.value).partition(": ")
-    assert name == str(source)
-    assert re.search(cause, message)
-    assert cli("optimize", source, output) == (1, "", f"error: {refusal.value}\n")
-    assert output.read_bytes() == b"earlier"
+    messages = set()
+    for function in (netweld.optimize, netweld.infer_shapes, netweld.compile):
+        with pytest.raises(NetweldError) as refusal:
+            function(source)
+        messages.add(str(refusal.value))
+    (message,) = messages
+    assert message.startswith(f"{source}: ")
+    assert re.search(cause, message.removeprefix(str(source)))
+
+    model, arrays = tmp_path / "out.onnx", tmp_path / "out.npz"
+    for command, output in [("optimize", model), ("shapes", model), ("run", arrays)]:
+        output.write_bytes(b"earlier")
+        flags = [] if command == "optimize" else ["-o"]
+        assert cli(command, source, *flags, output) == (1, "", f"error: {message}\n")
+        assert output.read_bytes() == b"earlier"
 
 
 def test_nesting_at_the_limit_is_accepted():
@@ -202,6 +245,12 @@ def test_too_many_nodes():
     model.graph.MergeFromString(node * limits.MAX_NODES)
     with pytest.raises(NetweldError, match="more nodes than the limit"):
         formats.load(model)
+
+
+def test_too_many_tflite_ops(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_NODES", 1)
+    with pytest.raises(NetweldError, match="more nodes than the limit"):
+        formats.load(flatbuffer("tflite"))
 
 
 @pytest.mark.parametrize(
@@ -219,23 +268,66 @@ def test_an_unknown_suffix(tmp_path):
         netweld.optimize(conv()).save(tmp_path / "out.pt")
 
 
-@pytest.mark.parametrize("flags", [[], ["--save-as-external-data"]])
-def test_a_disk_that_fills_while_writing(flags, tmp_path, cli):
-    onnx.save(conv(), tmp_path / "in.onnx")
-    for name in ("out.onnx", "out.onnx.data"):
-        (tmp_path / name).write_bytes(b"earlier")
+@contextmanager
+def disk_that_fills():
     limit = resource.getrlimit(resource.RLIMIT_FSIZE)
     handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limit[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (300, limit[1]))
     try:
-        run = cli("optimize", tmp_path / "in.onnx", tmp_path / "out.onnx", "--no-check", *flags)
+        with mock.patch.object(
+            sys, "dont_write_bytecode", True
+        ):  # an import would leave a cut file
+            yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limit)
         signal.signal(signal.SIGXFSZ, handler)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "optimize in.onnx out.onnx --no-check",
+        "optimize in.onnx out.onnx --no-check --save-as-external-data",
+        "optimize in.onnx in.onnx --no-check",
+        "optimize in.tflite out.tflite --no-check",
+        "shapes in.onnx -o out.onnx",
+        "run in.onnx --input x=x.npy -o out.npz",
+    ],
+)
+def test_a_disk_that_fills_while_writing(command, tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(conv(), "in.onnx")
+    Path("in.tflite").write_bytes(flatbuffer("tflite"))
+    np.save("x.npy", r(1, 8, 5, 5))
+    for name in ("out.onnx", "out.onnx.data", "out.tflite", "out.npz"):
+        Path(name).write_bytes(b"earlier")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with disk_that_fills():
+        run = cli(*command.split())
     assert run.code == 1
-    assert "cannot write" in run.err
-    assert {path.read_bytes() for path in tmp_path.glob("out*")} == {b"earlier"}
-    assert len(list(tmp_path.iterdir())) == 3
+    assert re.fullmatch(r"error: cannot write \S+: File too large\n", run.err)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_full_disk_in_the_library(tmp_path):
+    result = netweld.optimize(conv())
+    with disk_that_fills(), pytest.raises(NetweldError, match="cannot write"):
+        result.save(tmp_path / "out.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["</script>", 'a"b', "[red]", "[/]", "../x", "%0 {\\", "file"])
+def test_odd_names_stay_text(name, tmp_path, cli, monkeypatch):
+    model, work = conv(), tmp_path / "work"
+    model.graph.node[0].name = model.graph.node[0].output[0] = model.graph.output[0].name = name
+    work.mkdir()
+    monkeypatch.chdir(work)
+    onnx.save(model, "in.onnx")
+    np.save("x.npy", r(1, 8, 5, 5))
+    assert name in cli("shapes", "in.onnx").out
+    assert name in cli("run", "in.onnx", "--input", "x=x.npy", "-o", "out.npz").out
+    assert np.load("out.npz")[name].shape == (1, 8, 3, 3)
+    assert list(tmp_path.iterdir()) == [work]
 
 
 def test_the_old_data_file_returns_if_the_model_cannot_be_replaced(tmp_path, cli, monkeypatch):

@@ -4,7 +4,7 @@ import onnx
 
 from netweld.errors import ModelError, UnsupportedError
 from netweld.formats.onnx.walk import Body, subgraphs
-from netweld.limits import MAX_NESTING, MAX_NODES
+from netweld.limits import MAX_NESTING, check_node_count
 
 _FunctionKey = tuple[str, str, str]
 
@@ -42,8 +42,7 @@ def check_extent(model: onnx.ModelProto) -> None:
 
 
 def _refuse_past_limits(nodes: int, nesting: int) -> None:
-    if nodes > MAX_NODES:
-        raise UnsupportedError(f"the model has more nodes than the limit of {MAX_NODES:,}")
+    check_node_count(nodes)
     if nesting > MAX_NESTING:
         raise UnsupportedError(
             f"the nesting of subgraphs and functions is deeper than the limit of {MAX_NESTING}"

@@ -15,6 +15,7 @@ from netweld.errors import ModelError, UnsupportedError
 from netweld.formats.tflite import schema
 from netweld.formats.tflite.records import Dialect, OpaqueTable, Table
 from netweld.graph.query import Array
+from netweld.limits import check_node_count
 
 _UOFFSET, _SOFFSET, _VTABLE_HEAD = struct.Struct("<I"), struct.Struct("<i"), struct.Struct("<HH")
 
@@ -30,6 +31,7 @@ class Decoder:
         self._dialect = dialect
         self._extents: dict[int, int] = {}
         self._opaque: list[OpaqueTable] = []
+        self._operators = 0
         self._strings: dict[int, bytes] = {}
         # Tables may be shared, so a small file can describe a huge tree. A real one spends
         # at least a 4-byte offset on each visit.
@@ -108,6 +110,9 @@ class Decoder:
                 return self._table(target, kind.table)
             case schema.Children():
                 offsets = self._vector(target, "uint32", what).tolist()
+                if kind.table == "Operator":
+                    self._operators += len(offsets)
+                    check_node_count(self._operators)
                 return [
                     self._table(target + 4 * (index + 1) + offset, kind.table)
                     for index, offset in enumerate(offsets)

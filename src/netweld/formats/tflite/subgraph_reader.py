@@ -19,7 +19,7 @@ from netweld.formats.tflite.records import (
     text,
 )
 from netweld.formats.tflite.tensors import constant_data, new_value
-from netweld.graph.query import Array
+from netweld.graph.query import Array, describe
 from netweld.limits import MAX_RANK
 
 Item = TypeVar("Item")
@@ -35,6 +35,12 @@ def item_at(items: Sequence[Item], index: int, kind: str, user: str) -> Item:
 
 def indices(vector: Array | None) -> list[int]:
     return [] if vector is None else list(vector.tolist())
+
+
+def _check_strides(node: ir.Node, options: object) -> None:
+    for field, number in options.items() if isinstance(options, dict) else ():
+        if field.startswith("stride_") and number < 1:
+            raise ModelError(f"{describe(node)} has {field} {number}: a stride must be positive")
 
 
 class SubgraphReader:
@@ -147,6 +153,7 @@ class SubgraphReader:
         name = outputs[0].name if outputs else self._unique(op_type)
         node = ir.Node(domain, op_type, inputs, outputs=outputs, name=name)
         node.meta[RECORD] = operator
+        _check_strides(node, table["builtin_options"])
         return node
 
     def _sort(self, graph: ir.Graph) -> None:
