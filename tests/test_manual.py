@@ -22,6 +22,7 @@ from tests.cli.models import save_conv_model, save_flatbuffer_model
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 LANGUAGES = {"sh", "python", "text", "c", "json"}
+C_TOOLS = ("make", "cc")
 
 # The measuring scripts take minutes. These arguments, which override the page's, shorten them.
 SHORTENED = {
@@ -87,6 +88,8 @@ def test_commands_run(page, folder, cli):
             assert page.name == "README.md", "only the README's set-up is run, by .ci/run"
         elif "benchmarks.zoo" in words and not find_spec("torchvision"):
             left_out.append(f"`{line}` needs torchvision")
+        elif words[:1] in (["make"], ["out/example"]) and not all(map(shutil.which, C_TOOLS)):
+            left_out.append(f"`{line}` needs make and a C compiler")
         elif words[:1] == ["netweld"] and not {"&&", "|", ">"} & {*words}:
             outcome = cli(*words[1:])
             assert outcome.code == 0, f"{line}\n{outcome.err}"
@@ -95,6 +98,16 @@ def test_commands_run(page, folder, cli):
             subprocess.run(f"{line} {extra}", shell=True, check=True, timeout=300)
     if left_out:
         pytest.skip(f"the other commands ran, but {'; '.join(left_out)}")
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+@pytest.mark.parametrize("page", pages_with("c"))
+def test_c_examples_run(page, folder, cli):
+    assert cli("export", "model.onnx", ".", "--input-shape", "x:1,3,8,8").code == 0
+    main = """float image[NW_MODEL_INPUT_0_BYTES / 4], scores[NW_MODEL_OUTPUT_0_BYTES / 4];
+        int main(void) { return score(image, scores); }"""
+    Path("page.c").write_text(code(page, "c") + main)
+    subprocess.run("cc page.c nw_model.o -pthread -lm && ./a.out", shell=True, check=True)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -14,7 +14,7 @@ from netweld.cli.terminal import say
 from netweld.errors import NetweldError
 
 # Each is the function of that name in the module of that name, in the order of `--help`.
-COMMANDS = ["demo", "optimize", "shapes", "run", "bench", "cache"]
+COMMANDS = ["demo", "optimize", "shapes", "run", "bench", "export", "cache"]
 
 app = typer.Typer(
     help="Optimize ONNX, TFLite and Circle models, and run them on generated CPU kernels.",

@@ -1,0 +1,45 @@
+"""`netweld export`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from netweld.cli.options import InputShapeOption, IsaOption, ModelArgument, parse_input_shapes
+from netweld.cli.terminal import progress, show_table
+
+
+def export(
+    source: ModelArgument,
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where the files go.")],
+    input_shape: InputShapeOption = None,
+    isa: IsaOption = None,
+    name: Annotated[
+        str | None, typer.Option(help="Name symbols and files nw_NAME. Default: IN's name.")
+    ] = None,
+    threads: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=256, help="The threads to tune for. Default: this machine's cores."
+        ),
+    ] = None,
+    winograd: Annotated[bool, typer.Option(help="Allow Winograd convolutions.")] = True,
+) -> None:
+    """Compile a model to a C library, with a header and an example."""
+    input_shapes = parse_input_shapes(input_shape)
+
+    from netweld.pipeline import export as pipeline
+
+    with progress("Exporting") as update:
+        paths = pipeline.export(
+            source,
+            folder,
+            name=name,
+            input_shapes=input_shapes,
+            isa=isa and isa.value,
+            threads=threads,
+            winograd=winograd,
+            progress=update,
+        )
+    rows = [(path, f"{path.stat().st_size:,}") for path in paths]
+    show_table(["File", "Bytes"], rows, right=["Bytes"])

@@ -1,0 +1,73 @@
+"""`export`: a model's way from its file to a folder that C programs build against."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from netweld import formats
+from netweld.errors import InputError, NetweldError
+from netweld.export.files import MARK, library_files
+from netweld.export.names import chosen_name, derived_name
+from netweld.export.plan import plan_library
+from netweld.files import Content, write_together
+from netweld.pipeline.generate import generate, load_operator
+from netweld.program.machine import Machine
+from netweld.runtime import host
+from netweld.runtime.session import Variant
+from netweld.shapes import InputShapes
+
+_COMMON_NAMES = ("Makefile", "example.c")
+
+
+def export(
+    source: Path,
+    folder: Path,
+    *,
+    name: str | None,
+    input_shapes: InputShapes | None,
+    isa: str | None,
+    threads: int | None,
+    winograd: bool,
+    progress: Callable[[str], None],
+) -> list[Path]:
+    """Writes every file or none, and gives their paths."""
+    name = derived_name(source.stem) if name is None else chosen_name(name)
+    _refuse_to_overwrite(folder)
+    machine = _machine(isa, threads)
+    progress("Reading the model")
+    model = formats.load(source)
+    generated = generate(model, machine, input_shapes, winograd, Variant(), progress)
+    plan = plan_library(generated.program, generated.weights, [*generated.modules], load_operator)
+    progress("Compiling")
+    files = library_files(name, plan, generated.modules.values(), machine.isa)
+    _write(folder, files)
+    return [folder / file for file in files]
+
+
+def _machine(isa: str | None, threads: int | None) -> Machine:
+    """This host's caches say nothing about a CPU with another ISA."""
+    chosen, count = host.named_isa(isa), threads or host.usable_cores()
+    is_like_host = chosen.name in host.runnable_isas()
+    return host.host_machine(chosen, count) if is_like_host else Machine(chosen, count)
+
+
+def _refuse_to_overwrite(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file, not a folder")
+    for path in (folder / name for name in _COMMON_NAMES):
+        if path.is_file() and MARK.encode() not in path.read_bytes():
+            raise InputError(f"{path} was not written by an export: choose another folder")
+
+
+def _write(folder: Path, files: Mapping[str, Content]) -> None:
+    missing = [each for each in (folder, *folder.parents) if not each.exists()]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        write_together({folder / name: content for name, content in files.items()})
+    except BaseException as error:
+        for made in missing:
+            with suppress(OSError):
+                made.rmdir()
+        if isinstance(error, OSError):
+            raise NetweldError(f"cannot make {folder}: {error.strerror}") from error
+        raise
