@@ -1,5 +1,6 @@
 """ONNX files as people really have them load, and nothing is lost on the way out."""
 
+import os
 import stat
 
 import numpy as np
@@ -9,6 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import netweld
 from netweld import formats
+from netweld.formats.onnx import external
 from tests.cases.building import Data, build
 from tests.oracle import assert_agrees, run_ort
 
@@ -142,7 +144,26 @@ def test_a_description_in_another_encoding_does_not_stop_the_model():
     assert back.doc_string == "caf\N{REPLACEMENT CHARACTER}"
 
 
-def test_external_weights_are_mapped_and_the_output_stands_alone(tmp_path):
+@pytest.fixture
+def maps_small_files(monkeypatch):
+    monkeypatch.setattr(external, "_SMALLEST_MAPPED", 1)
+
+
+def test_a_data_file_for_each_tensor_leaves_descriptors_to_spare(tmp_path, maps_small_files):
+    count = 600
+    body = "; ".join(f"t{n + 1} = Add(t{n}, w{n})" for n in range(count))
+    weights = {f"w{n}": r(2) for n in range(count)}
+    model = build(f"(float[2] t0) => (float[2] t{count})", body, **weights)
+    apart = {"all_tensors_to_one_file": False, "size_threshold": 0}
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, **apart)
+    before = len(os.listdir("/dev/fd"))
+    loaded = formats.load(tmp_path / "m.onnx")
+    assert len(os.listdir("/dev/fd")) - before < count / 2
+    for name, array in weights.items():
+        assert np.array_equal(loaded.graph.initializers[name].const_value.numpy(), array)
+
+
+def test_external_weights_are_mapped_and_the_output_stands_alone(tmp_path, maps_small_files):
     model = dense()
     source = save_external(model, tmp_path / "in" / "m.onnx")
     loaded = formats.load(source)
@@ -153,7 +174,7 @@ def test_external_weights_are_mapped_and_the_output_stands_alone(tmp_path):
     assert_agrees(run_ort(tmp_path / "OUT.ONNX", X), run_ort(model, X))
 
 
-def test_saving_over_the_input_twice(tmp_path):
+def test_saving_over_the_input_twice(tmp_path, maps_small_files):
     model = dense()
     path = save_external(model, tmp_path / "m.onnx", "m.onnx.data")
     path.chmod(0o640)

@@ -13,6 +13,9 @@ from netweld.graph.query import Array
 MODEL_FILE = "netweld.model_file"
 DATA_FILES = "netweld.data_files"
 
+# A mapping holds a file descriptor, and a model may keep each of its tensors in a file of its own.
+_SMALLEST_MAPPED, _MOST_MAPPED = 1 << 20, 200
+
 
 class DataFiles:
     """Maps each of a model's data files once, and hands out views of them."""
@@ -20,10 +23,11 @@ class DataFiles:
     def __init__(self, model_path: Path | None) -> None:
         self._model_path = model_path
         self._contents: dict[str, Array] = {}
+        self._mapped = 0
         self.paths: list[Path] = []
 
     def view(self, tensor: onnx.TensorProto, size: int) -> Array:
-        """The tensor's `size` bytes, read-only and not yet paged in."""
+        """The tensor's `size` bytes, read-only, and not yet paged in if its file is large."""
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries.get("location", "")
         subject = f"external data {location!r} of tensor {tensor.name!r}"
@@ -71,7 +75,12 @@ class DataFiles:
                 head = file.read(64)
                 if head.startswith(b"version https://git-lfs"):
                     raise ModelError(f"{subject} is a Git LFS pointer: run `git lfs pull`")
-                content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if head else b""
+                content: bytes | mmap.mmap
+                if path.stat().st_size < _SMALLEST_MAPPED or self._mapped == _MOST_MAPPED:
+                    content = head + file.read()
+                else:
+                    content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                    self._mapped += 1
         except OSError as error:
             raise ModelError(f"cannot read {subject}: {error.strerror}") from error
         return np.frombuffer(content, np.uint8)
