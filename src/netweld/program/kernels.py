@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from netweld.dims import Size
 from netweld.program.expression import Expr
 from netweld.program.view import View
+from netweld.program.winograd import Scheme
 
 
 @dataclass(frozen=True)
@@ -122,17 +123,17 @@ class Gemm(Kernel):
 
 @dataclass(frozen=True)
 class Winograd(Kernel):
-    """3x3 convolution over axes (group, batch, depth, height, width, channels).
+    """Convolution over axes (group, batch, depth, height, width, channels).
 
-    One transform yields `size` by `size` outputs. Weights are (group, rest), with rest in reading
-    order: panel, position, depth tap, input channel, block, lane. A task is one panel of a band
-    of `band` transforms.
+    `schemes` transform the height and the width. Weights are (group, rest), with rest in reading
+    order: panel, position, depth tap, phases, input channel, block, lane. A task is one panel of
+    a band of `band` transforms.
     """
 
     source: View
     weights: View
     windows: tuple[Window, ...]
-    size: int
+    schemes: tuple[Scheme, Scheme]
     tile: Tile
     band: int
     prefetch: int = 0

@@ -14,7 +14,7 @@ from netweld.program.kernels import Tile
 
 _LATENCY = 4
 # Bytes per cycle that one core can stream.
-_L2_RATE, _L3_RATE, _MEMORY_RATE = 28, 14, 7
+_L2_RATE, L3_RATE, MEMORY_RATE = 28, 14, 7
 # Rows that need a pointer each are limited by the integer registers.
 _POINTER_ROWS, _MAX_ROWS = 8, 14
 _TASKS_PER_THREAD = 4
@@ -80,7 +80,7 @@ def tile_cycles(setting: Setting, tile: Tile, rows: int, depth: int, blocks: int
     for width, panels in _cover(blocks, tile.blocks):
         step_bytes = width * setting.lanes * 4
         rate = math.inf if depth * step_bytes <= machine.l1 // 2 else _L2_RATE
-        rate = rate if depth * step_bytes <= machine.l2 * 3 // 4 else _L3_RATE
+        rate = rate if depth * step_bytes <= machine.l2 * 3 // 4 else L3_RATE
         for height, count in _cover(rows, tile.rows):
             loads = (height + width) / 2
             step = max(height * width / 2, loads, _LATENCY, step_bytes / rate) + loads / 6
@@ -88,13 +88,13 @@ def tile_cycles(setting: Setting, tile: Tile, rows: int, depth: int, blocks: int
     return total
 
 
-def _prefetch_lines(setting: Setting, tile: Tile, rows: int) -> int:
+def prefetch_lines(setting: Setting, tile: Tile, rows: int) -> int:
     """Lines per four steps, such that the tiles of a task fetch one whole panel between them."""
     lines = 4 * tile.blocks[0] * setting.lanes / 16
     return min(math.ceil(lines / math.ceil(rows / tile.rows[0])), 8)
 
 
-def _in_whole_tiles(rows: int, most: float, height: int) -> int:
+def in_whole_tiles(rows: int, most: float, height: int) -> int:
     """A chunk of at most about `most` rows that cuts them into equal parts."""
     parts = math.ceil(rows / max(most, height))
     return math.ceil(rows / parts / height) * height
@@ -121,46 +121,7 @@ def plan_direct(setting: Setting, problem: Problem, staged: bool = False) -> Pla
         most = min(most, rows / math.ceil(tasks / (outer * panels)))
         if not heavy and outer == 1:
             most = rows / (math.ceil(rows / most / machine.threads) * machine.threads)
-    chunk = _in_whole_tiles(rows, min(most, 1024), tile.rows[0])
-    prefetch = _prefetch_lines(setting, tile, chunk) if weight_bytes * 8 > rows * row_bytes else 0
-    cycles = max(cycles, weight_bytes / _MEMORY_RATE) + weight_bytes / _MEMORY_RATE / 4
+    chunk = in_whole_tiles(rows, min(most, 1024), tile.rows[0])
+    prefetch = prefetch_lines(setting, tile, chunk) if weight_bytes * 8 > rows * row_bytes else 0
+    cycles = max(cycles, weight_bytes / MEMORY_RATE) + weight_bytes / MEMORY_RATE / 4
     return Plan(cycles * outer, tile, chunk, heavy, prefetch)
-
-
-def plan_winograd(setting: Setting, problem: Problem, size: int) -> Plan:
-    """For a problem whose rows are transforms, and whose depth is that of one position."""
-    machine, lanes = setting.machine, setting.lanes
-    outer, rows, depth, blocks = map(
-        setting.typical, (problem.outer, problem.rows, problem.depth, problem.blocks)
-    )
-    positions = (size + 2) ** 2
-    weight_bytes = positions * depth * blocks * lanes * 4
-    input_transform = positions * 3.5 * math.ceil(depth / lanes)
-    output_transform = positions * 3.0 * blocks
-    plans = []
-    for tile in tiles(setting, problem):
-        height, panels = tile.rows[0], math.ceil(blocks / tile.blocks[0])
-        arithmetic = positions * tile_cycles(setting, tile, rows, depth, blocks)
-        inputs, products = positions * depth * 4, positions * tile.blocks[0] * lanes * 4
-        for band in {_in_whole_tiles(rows, most, height) for most in (1, 12, 18, 24, 36, 48, 64)}:
-            bands, scratch = math.ceil(rows / band), band * (inputs + products)
-            traffic = weight_bytes / _MEMORY_RATE
-            if weight_bytes + scratch > machine.l2 * 3 // 4:
-                rate = _L3_RATE if weight_bytes < machine.l3 // 2 else _MEMORY_RATE
-                traffic += (bands - 1) * weight_bytes / rate
-            spilled = min(max(scratch / (machine.l2 / 2) - 1, 0), 1)
-            traffic += spilled * rows * (inputs * (panels + 1) + 2 * products * panels) / _L3_RATE
-            # Threads that share a band each transform its input.
-            repeats = 0 if bands % machine.threads == 0 else machine.threads - 1
-            transforms = (
-                rows * (input_transform + output_transform) + repeats * band * input_transform
-            )
-            tasks = outer * bands * panels
-            imbalance = math.ceil(tasks / machine.threads) * machine.threads / tasks
-            cycles = (
-                max(arithmetic, traffic) + min(arithmetic, traffic) / 4 + transforms
-            ) * imbalance
-            streams = weight_bytes + scratch > machine.l2 * 3 // 4
-            prefetch = _prefetch_lines(setting, tile, band) if streams else 0
-            plans.append(Plan(cycles * outer, tile, band, prefetch=prefetch))
-    return min(plans, key=lambda plan: (plan.cycles, plan.chunk))

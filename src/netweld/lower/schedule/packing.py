@@ -9,7 +9,7 @@ import numpy as np
 from netweld.graph.query import Array
 from netweld.lower.schedule.setting import Setting
 from netweld.program.view import View
-from netweld.program.winograd import transforms
+from netweld.program.winograd import Scheme
 
 
 @dataclass(frozen=True)
@@ -49,20 +49,26 @@ def pack_direct(setting: Setting, filters: Filters, width: int) -> View:
     return setting.memory.packed((filters.key, 0, width), shape, fill)
 
 
-def pack_winograd(setting: Setting, filters: Filters, width: int, size: int) -> View:
-    array, matrix = filters.array, transforms(size)[1]
-    both_axes = np.kron(matrix, matrix).astype(np.float32)
+def pack_winograd(
+    setting: Setting, filters: Filters, width: int, schemes: tuple[Scheme, Scheme]
+) -> View:
+    down, across = schemes
+    matrices = [np.kron(y, x).astype(np.float32) for y in down.weights() for x in across.weights()]
+    array = filters.array.reshape(*filters.array.shape[:3], -1, down.window * across.window)
+    inputs, depth, _ = array.shape[2:]
 
     def fill(place: Array) -> None:
         for panel, part in _panels(place, array, setting.lanes, width):
-            taps = np.ascontiguousarray(part.reshape(*part.shape[:2], -1, 9).T, np.float32)
-            # einsum, because matmul would wake the BLAS library's threads, which then spin.
-            transformed = np.einsum("pt,tn->pn", both_axes, taps.reshape(9, -1))
-            panel[...] = transformed.reshape(panel.shape)
+            taps = np.ascontiguousarray(part.transpose(2, 3, 1, 0), np.float32)
+            for matrix in matrices:
+                position, panel = np.split(panel, [depth * len(matrix) * inputs])
+                rows = position.reshape(depth, len(matrix), inputs, -1, copy=False)
+                # einsum, because matmul would wake the BLAS library's threads, which then spin.
+                np.einsum("pt,dtio->dpio", matrix, taps, out=rows)
 
-    setting.panel_widths[filters.key, size] = width
-    shape = _shape(setting, array, math.prod(array.shape[2:]) // 9 * len(both_axes))
-    return setting.memory.packed((filters.key, size, width), shape, fill)
+    setting.panel_widths[filters.key, schemes] = width
+    shape = _shape(setting, array, inputs * depth * down.products * across.products)
+    return setting.memory.packed((filters.key, schemes, width), shape, fill)
 
 
 def pack_sliding(setting: Setting, filters: Filters) -> View:

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 from netweld.dims import Size, ceil_div, product
 from netweld.lower.op import Scheduled
-from netweld.lower.schedule.cost import Plan, Problem, plan_direct, plan_winograd
+from netweld.lower.schedule.cost import Plan, Problem, plan_direct
 from netweld.lower.schedule.packing import Filters, pack_direct, pack_winograd
 from netweld.lower.schedule.setting import Setting
+from netweld.lower.schedule.winograd import Schemes, plan_winograd
 from netweld.program.expression import Expr
 from netweld.program.kernels import Gemm, Window, Winograd
 from netweld.program.view import View
@@ -84,60 +85,51 @@ def _direct(setting: Setting, job: Product, plan: Plan) -> Scheduled:
     return Scheduled(kernel, algorithm, _cycles(setting, job), job.flops)
 
 
-def _suits_winograd(setting: Setting, job: Product) -> bool:
-    spatial = job.windows[1:]
-    return (
-        setting.winograd
-        and isinstance(job.weights, Filters)
-        and job.source.blocked is not None
-        and len(spatial) in (2, 3)
-        and all((window.size, window.stride) == (3, 1) for window in spatial[-2:])
+def _in_space(job: Product) -> Product:
+    """A convolution with axes of size 1 added, up to three after the batch."""
+    missing = 4 - len(job.windows)
+
+    def widened(view: View) -> View:
+        for _ in range(missing):
+            view = view.with_axis(2)
+        return view
+
+    return replace(
+        job,
+        source=widened(job.source),
+        windows=(*[Window()] * (missing + 1), *job.windows[1:]),
+        output=widened(job.output),
+        formula=job.formula.with_views(widened),
     )
 
 
-def _winograd_plan(setting: Setting, job: Product, direct: Problem, size: int) -> Plan:
+def _winograd(setting: Setting, job: Product, plan: Plan, schemes: Schemes) -> Scheduled:
     assert isinstance(job.weights, Filters)
-    *images, height, width = job.output.shape[1:-1]
-    cells = [
-        ceil_div(length, size * window.dilation) * window.dilation
-        for length, window in zip((height, width), job.windows[-2:], strict=True)
-    ]
-    problem = replace(
-        direct,
-        rows=product([*images, *cells]),
-        depth=job.depth // 9,
-        evenly_spaced=True,
-        width=setting.panel_widths.get((job.weights.key, size)),
-    )
-    return plan_winograd(setting, problem, size)
-
-
-def _winograd(setting: Setting, job: Product, plan: Plan, size: int) -> Scheduled:
-    assert isinstance(job.weights, Filters)
-    is_flat = len(job.windows) == 3
-
-    def with_depth(view: View) -> View:
-        return view.with_axis(2) if is_flat else view
-
     kernel = Winograd(
-        with_depth(job.output),
-        job.formula.with_views(with_depth),
-        with_depth(job.source),
-        pack_winograd(setting, job.weights, plan.tile.blocks[0], size),
-        job.windows[-3:],
-        size,
+        job.output,
+        job.formula,
+        job.source,
+        pack_winograd(setting, job.weights, plan.tile.blocks[0], schemes),
+        job.windows[1:],
+        schemes,
         plan.tile,
         plan.chunk,
         plan.prefetch,
     )
-    algorithm = f"winograd F({size}x{size}) {plan.tile.rows[0]}x{plan.tile.blocks[0]}"
+    down, across = schemes
+    name = f"F({down.size}x{across.size},{down.window}x{across.window})"
+    algorithm = f"winograd {name} {plan.tile.rows[0]}x{plan.tile.blocks[0]}"
     return Scheduled(kernel, algorithm, _cycles(setting, job), job.flops)
 
 
 def schedule_product(setting: Setting, job: Product) -> Scheduled:
     problem = _direct_problem(setting, job)
-    plans = {0: plan_direct(setting, problem, job.prologue is not None)}
-    if _suits_winograd(setting, job):
-        plans |= {size: _winograd_plan(setting, job, problem, size) for size in (2, 4)}
-    size = min(plans, key=lambda key: plans[key].cycles)
-    return _winograd(setting, job, plans[size], size) if size else _direct(setting, job, plans[0])
+    direct = plan_direct(setting, problem, job.prologue is not None)
+    is_blocked = job.source.blocked == job.source.rank - 1
+    if setting.winograd and isinstance(job.weights, Filters) and is_blocked:
+        spatial = _in_space(job)
+        pixels, plane = spatial.output.shape[1:-1], spatial.windows[-2:]
+        best = plan_winograd(setting, problem, job.weights.key, pixels, plane)
+        if best and best[0].cycles < direct.cycles and len(job.windows) <= 4:
+            return _winograd(setting, spatial, *best)
+    return _direct(setting, job, direct)

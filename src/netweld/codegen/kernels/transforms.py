@@ -1,0 +1,47 @@
+"""Winograd's transforms of a few vectors. Opposite points share their even and odd terms."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from netweld.codegen.values import Value
+from netweld.codegen.vector import VectorCode
+from netweld.program.winograd import Scheme, transforms
+
+
+def _combination(f: VectorCode, factors: Sequence[float], vectors: Sequence[Value]) -> Value:
+    terms = [(factor, v) for factor, v in zip(factors, vectors, strict=True) if factor]
+    (factor, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
+    total = total if factor == 1 else f.mul(total, factor)
+    for factor, vector in rest:
+        if abs(factor) == 1:
+            total = f.add(total, vector) if factor == 1 else f.sub(total, vector)
+        else:
+            total = f.fma(vector, factor, total)
+    return total
+
+
+def transform_inputs(f: VectorCode, scheme: Scheme, vectors: Sequence[Value]) -> list[Value]:
+    matrix, unpaired = transforms(scheme.size, scheme.taps)[0], 1 - scheme.points % 2
+    flips = (np.arange(scheme.points) + scheme.points) % 2
+    rows = [_combination(f, list(row), vectors) for row in matrix[:unpaired]]
+    for row in matrix[unpaired:-1:2]:
+        scale = row[-3]
+        same = _combination(f, list(row * (1 - flips)), vectors)
+        flipped = _combination(f, list(row * flips / scale), vectors)
+        rows += [_combination(f, (1, sign * scale), (same, flipped)) for sign in (1, -1)]
+    return [*rows, _combination(f, list(matrix[-1]), vectors)]
+
+
+def transform_outputs(f: VectorCode, scheme: Scheme, vectors: Sequence[Value]) -> list[Value]:
+    matrix, unpaired = transforms(scheme.size, scheme.taps)[2], 1 - scheme.points % 2
+    pairs = list(zip(vectors[unpaired:-1:2], vectors[unpaired + 1 : -1 : 2], strict=True))
+    parts = [[f.add(*pair) for pair in pairs], [f.sub(*pair) for pair in pairs]]
+    return [
+        _combination(
+            f,
+            (*row[:unpaired], *row[unpaired:-1:2], row[-1]),
+            (*vectors[:unpaired], *parts[n % 2], vectors[-1]),
+        )
+        for n, row in enumerate(matrix)
+    ]
