@@ -37,7 +37,13 @@ def parse(text: str, isa: Isa) -> llvm.ModuleRef:
 
 def emit_object(module: llvm.ModuleRef, isa: Isa) -> bytes:
     module.verify()
-    return bytes(_target_machine(isa).emit_object(module))
+    # Strength reduction would take two thirds of the time, and hot loops are written reduced.
+    # The option is the whole process's, so it is put back.
+    llvm.set_option("netweld", "-disable-lsr")
+    try:
+        return bytes(_target_machine(isa).emit_object(module))
+    finally:
+        llvm.set_option("netweld", "-disable-lsr=false")
 
 
 @lru_cache(maxsize=512)

@@ -23,6 +23,7 @@ class VectorCode(Code):
         super().__init__()
         self.isa = isa
         self.lanes = isa.lanes
+        self._displaced: dict[Value, tuple[Value, int]] = {}
 
     def splat(self, value: Value) -> Value:
         if value.lanes:
@@ -124,23 +125,31 @@ class VectorCode(Code):
             return known
         return self.compare("ult", self._narrow(number), self._narrow(size))
 
+    def base_of(self, pointer: Value) -> tuple[Value, int]:
+        """The register that an address needs, and a constant distance from it in bytes."""
+        return self._displaced.get(pointer, (pointer, 0))
+
     def advance(self, pointer: Value, elements: Int, dtype: str = "float32") -> Value:
-        offset = elements * ITEM_BYTES[dtype]
-        if isinstance(offset, int):
-            parts: list[Int] = [offset]
-        else:
+        pointer, distance = self.base_of(pointer)
+        offset = elements * ITEM_BYTES[dtype] + distance
+        if not isinstance(offset, int):
             # Outer terms first, so that each partial address leaves as many loops as it can.
             by_depth: dict[int, Int] = {}
             for value, factor in offset.terms:
                 depth = max(value.depth, pointer.depth)
                 by_depth[depth] = by_depth.get(depth, 0) + self.index(value) * factor
-            parts = [*(by_depth[depth] for depth in sorted(by_depth)), offset.constant]
-        for part in parts:
-            if part != 0:
-                step = self.value(part)
-                text = f"getelementptr i8, {pointer}, {step}"
-                pointer = self.pure(text, "pointer", 0, (pointer, step))
-        return pointer
+            for depth in sorted(by_depth):
+                pointer = self._moved(pointer, by_depth[depth])
+            offset = offset.constant
+        if not offset:
+            return pointer
+        displaced = self._moved(pointer, offset)
+        self._displaced[displaced] = pointer, offset
+        return displaced
+
+    def _moved(self, pointer: Value, distance: Int) -> Value:
+        step = self.value(distance)
+        return self.pure(f"getelementptr i8, {pointer}, {step}", "pointer", 0, (pointer, step))
 
     def stack(self, floats: int) -> Value:
         return self.emit(f"alloca [{floats} x float], align 64", "pointer", depth=0)

@@ -130,12 +130,23 @@ class _Emitter:
         strides = f.sizes([source.strides[axis] for axis in self.axes])
         sizes = f.sizes([source.shape[axis] for axis in self.axes])
         channel_step = f.size(source.strides[-1])
-        for taps in f.ranges([(0, window.size) for window in windows], sums):
+        # In planes, the taps of a row lie side by side, so they make the inner loop.
+        last = windows[-1]
+        by_planes = source.blocked != self.channel_axis and channel_step != 1 and last.size > 1
+        bounds = [(0, window.size) for window in windows]
+        for taps in f.ranges([*bounds[:-1], (0, 1)] if by_planes else bounds, sums):
             number: Int = 0
             shift: Int = 0
             for tap, window, stride in zip(taps, windows, strides, strict=True):
                 number, shift = number * window.size + tap, shift + tap * window.dilation * stride
             rows = [f.advance(start, shift) for start in starts]
+            if by_planes:
+                for channel in f.range(0, self.depth, carry=sums):
+                    start = f.advance(panel.start, (number * self.depth + channel) * panel.step)
+                    along = Panel(start, panel.step * self.depth, panel.block_step)
+                    planes = [f.advance(row, channel * channel_step) for row in rows]
+                    multiply(f, sums, planes, strides[-1] * last.dilation, along, 0, last.size)
+                continue
             if source.blocked != self.channel_axis:
                 multiply(f, sums, rows, channel_step, panel, number * self.depth, self.depth)
                 continue

@@ -9,6 +9,8 @@ from netweld.codegen.values import Int, Value
 # Steps of the sum per loop iteration. More gains no speed and costs compile time.
 UNROLL = 4
 LINE_FLOATS = 16
+# Rows with more pointers than this share an index instead.
+_MOVING_ROWS = 2
 
 
 @dataclass(frozen=True)
@@ -36,18 +38,35 @@ def multiply(
 ) -> None:
     """Add `count` steps, from the panel's step `first` on, to `sums`, which is row-major."""
     blocks = len(sums) // len(rows)
+    share = panel.lines * LINE_FLOATS // UNROLL
+    # Pointers that move with the loop spare it all other address arithmetic.
+    bases = list(dict.fromkeys(f.base_of(row)[0] for row in rows))
+    moving = bases if len(bases) <= _MOVING_ROWS else []
+    weights = f.advance(panel.start, first * panel.step)
+    ahead = [f.advance(panel.ahead, first * share)] if panel.ahead else []
+    carry = [*sums, weights, *ahead, *moving]
+    strides = [panel.step, *[share] * len(ahead), *[row_step] * len(moving)]
     sizes = (UNROLL, count % UNROLL or 1) if isinstance(count, int) else (UNROLL, 1)
-    for start, steps in f.pieces(0, count, sizes, sums):
-        if panel.ahead is not None:
-            progress = (first + start) * (panel.lines * LINE_FLOATS // UNROLL)
-            for line in range(panel.lines):
-                f.prefetch(f.advance(panel.ahead, progress + line * LINE_FLOATS))
-        for k in (start + n for n in range(steps)):
+    for start, steps in f.pieces(0, count, sizes, carry):
+        weights, *others = pointers = carry[len(sums) :]
+        for line in range(panel.lines if ahead else 0):
+            f.prefetch(f.advance(others[0], line * LINE_FLOATS))
+        moved = dict(zip(moving, others[len(ahead) :], strict=True))
+        at = [
+            f.advance(moved[base], distance, "uint8") if moved else f.advance(row, start * row_step)
+            for row, (base, distance) in zip(rows, map(f.base_of, rows), strict=True)
+        ]
+        for k in range(steps):
             vectors = [
-                f.load(f.advance(panel.start, (first + k) * panel.step + j * panel.block_step))
+                f.load(f.advance(weights, k * panel.step + j * panel.block_step))
                 for j in range(blocks)
             ]
-            for i, row in enumerate(rows):
+            for i, row in enumerate(at):
                 scalar = f.load(f.advance(row, k * row_step), vector=False)
                 for j, vector in enumerate(vectors):
-                    sums[i * blocks + j] = f.fma(scalar, vector, sums[i * blocks + j])
+                    carry[i * blocks + j] = f.fma(scalar, vector, carry[i * blocks + j])
+        carry[len(sums) :] = (
+            f.advance(pointer, steps * stride)
+            for pointer, stride in zip(pointers, strides, strict=True)
+        )
+    sums[:] = carry[: len(sums)]
