@@ -1,6 +1,7 @@
 """Time from a new process to a model's first result, and that process's peak memory."""
 
 import argparse
+import compileall
 import os
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from statistics import median
 
 import numpy as np
 
+import netweld
 from benchmarks.cases import make_feeds, read_index
 from benchmarks.results import add_output_option, record
 
@@ -47,6 +49,8 @@ def main():
     add_output_option(parser)
     arguments = parser.parse_args()
 
+    # An installed package has its bytecode, and a checkout may not.
+    compileall.compile_dir(Path(netweld.__file__).parent, quiet=1)
     entry = read_index(arguments.zoo)[arguments.model]
     samples = defaultdict(list)
     with tempfile.NamedTemporaryFile(suffix=".npz") as feeds:

@@ -31,6 +31,7 @@ SHORTENED = {
     "benchmarks.race": "--models resnet50 --threads 1 --against onnxruntime --rounds 1",
     "benchmarks.scaling": "--only isa --rounds 1",
     "benchmarks.startup": "--rounds 1",
+    "benchmarks.exported": "--models resnet18 --rounds 1",
 }
 
 

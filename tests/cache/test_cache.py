@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -107,6 +108,7 @@ def test_new_weights_of_the_same_size_and_time_are_seen(tmp_path, monkeypatch, e
         monkeypatch.setattr(keys, "_SETTLED_NANOSECONDS", -(10**9))
         monkeypatch.setattr("netweld.pipeline.source._COPIED_BYTES", 0)
     for amount in (1, 2, 1, 3):
+        time.sleep(0.02 * stamps)  # past the clock's tick, which settling otherwise sees to
         path = save_adder(tmp_path / "m" / "a.onnx", amount, external=external)
         for file in path.parent.iterdir():
             os.utime(file, (1000, 1000))

@@ -11,6 +11,7 @@ from netweld.errors import InputError, UnsupportedError
 
 if TYPE_CHECKING:
     from netweld.formats import ModelSource
+    from netweld.pipeline.source import Source
 
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 
@@ -57,17 +58,19 @@ class InferenceSession:
             raise UnsupportedError("enable_profiling is not supported: use netweld bench --profile")
         self.set_providers(providers, provider_options)
 
-        input_shapes = _overridden_shapes(path_or_bytes, getattr(options, "_fixed_dims", {}))
-        self._source = path_or_bytes
-        self._options = options
-        self._session = netweld.compile(
-            path_or_bytes, threads=options.intra_op_num_threads or None, input_shapes=input_shapes
-        )
+        from netweld.pipeline.compile import compile_model
+        from netweld.pipeline.source import snapshot
+
+        self._source, self._options = snapshot(path_or_bytes), options
+        self._used_options = _portable(options)
+        input_shapes = _overridden_shapes(self._source, self._used_options._fixed_dims)
+        threads = options.intra_op_num_threads or None
+        self._session = compile_model(self._source, threads, input_shapes)
         if options.optimized_model_filepath:
             netweld.optimize(path_or_bytes, input_shapes).save(options.optimized_model_filepath)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return InferenceSession, (self._source, _portable(self._options))
+        return InferenceSession, (self._source, self._used_options)
 
     def run(
         self,
@@ -110,9 +113,7 @@ class InferenceSession:
                 warnings.warn(f"{name} is not available: netweld runs on the CPU", stacklevel=3)
 
     def get_modelmeta(self) -> ModelMetadata:
-        from netweld import formats
-
-        model = formats.load(self._source)
+        model = self._source.load()
         return ModelMetadata(
             producer_name=model.producer_name or "",
             graph_name=model.graph.name or "",
@@ -133,14 +134,12 @@ def _portable(options: SessionOptions) -> SessionOptions:
 
 
 def _overridden_shapes(
-    source: "ModelSource", sizes: Mapping[str, int]
+    source: "Source", sizes: Mapping[str, int]
 ) -> dict[str, list[int | str]] | None:
     if not sizes:
         return None
-    from netweld import formats
-
     shapes: dict[str, list[int | str]] = {}
-    for value in formats.load(source).graph.inputs:
+    for value in source.load().graph.inputs:
         dims = [dim if isinstance(dim, int) else dim.value or "?" for dim in value.shape or ()]
         if sizes.keys() & dims:
             shapes[str(value.name)] = [sizes.get(str(dim), dim) for dim in dims]
