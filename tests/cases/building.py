@@ -50,7 +50,8 @@ def trap(fn=None, *, keeps=None, oracle="ort", tol=1e-4, external=False):
 
 def build(signature, body, *, opset=17, ir=8, domains="", functions="", **constants):
     """Parse a graph (statements may be split by ';'); keyword arrays become initializers."""
-    text = f'<ir_version: {ir}, opset_import: ["" : {opset}{domains}]> g {signature} {{ {body} }} {functions}'
+    header = f'<ir_version: {ir}, opset_import: ["" : {opset}{domains}]>'
+    text = f"{header} g {signature} {{ {body} }} {functions}"
     text = re.sub(r"\[#(\d)\]", lambda k: "[" + ",".join("?" * int(k[1])) + "]", text)
     model = parser.parse_model(text.replace(";", "\n"))
     model.graph.initializer.extend(
@@ -112,7 +113,8 @@ def static_and_dynamic(r, body, outs, shapes, **options):
     """The same statements on a fixed-shape x and a symbolic z; '$' stands for x, then for z."""
     fixed = ",".join(map(str, shapes[0]))
     named = ",".join("ABCD"[: len(shapes[0])])
-    outputs = f"{outs.replace('$', 'x')}, {outs.replace('$', 'z')}, float[{fixed}] live"  # 'live' keeps x in use
+    # 'live' keeps x in use.
+    outputs = f"{outs.replace('$', 'x')}, {outs.replace('$', 'z')}, float[{fixed}] live"
     model = build(
         f"(float[{fixed}] x, float[{named}] z) => ({outputs})",
         f"{body.replace('$', 'x')}; {body.replace('$', 'z')}; live = Abs(x)",

@@ -4,8 +4,8 @@
 The truth is ONNX Runtime with optimizations off. Attributes on each registered function:
 
     keeps    optional ``f(optimized_model) -> bool``: structure that has to survive
-    oracle   "ort" (default), "reference" (ORT refuses it or departs from the spec), "random" (two runs must
-             differ; values are not compared) or "none" (nothing can run it)
+    oracle   "ort" (default), "reference" (ORT refuses it or departs from the spec), "random"
+             (two runs must differ; values are not compared) or "none" (nothing can run it)
     tol      rtol and atol for float outputs
     external save it with external data, optimize file to file into another folder
 

@@ -8,7 +8,7 @@ import pytest
 
 from netweld import formats
 from netweld.check import Comparison, engines
-from netweld.check.feeds import make_feeds
+from netweld.check.feeds import FeedMaker
 from netweld.rewrite import Replacement, all_rules, registry, rule
 from tests.cases.building import BN, Data, build, f32, i64
 from tests.cases.traps import TRAPS
@@ -48,6 +48,11 @@ def network(tail="y = Neg(p)"):
         low=f32(-200),
         **r.bn(4),
     )
+
+
+def likeliest_feeds(model):
+    maker = FeedMaker(formats.load(model))
+    return [next(maker.candidates(trial, {})) for trial in range(maker.trials)]
 
 
 def break_softsign(add_rule, factor=1.002):
@@ -124,7 +129,7 @@ def test_token_ids_stay_within_their_table():
         "y = Gather(table, ids)",
         table=r(5, 2),
     )
-    all_feeds = make_feeds(formats.load(model))
+    all_feeds = likeliest_feeds(model)
     assert len({feeds["ids"].shape for feeds in all_feeds}) == 3
     for feeds in all_feeds:
         assert set(feeds["ids"].flat) == set(range(5))
@@ -134,7 +139,7 @@ def test_token_ids_stay_within_their_table():
 
 def test_sizes_meet_the_constraints():
     model = build("(float[N,L] x) => (float[#3] y)", "y = Reshape(x, k)", k=i64([0, -1, 37]))
-    assert all(feeds["x"].size % 37 == 0 for feeds in make_feeds(formats.load(model)))
+    assert all(feeds["x"].size % 37 == 0 for feeds in likeliest_feeds(model))
 
 
 def test_real_data_runs_a_model_that_nothing_else_does(optimize, tmp_path, no_ort):
@@ -164,6 +169,23 @@ def test_an_unknown_op_leaves_the_file_written_and_unchecked(optimize):
 def test_a_model_that_gives_only_nan_is_unchecked(optimize, no_ort):
     model = build("(float[4] x) => (float[4] y)", "a = Exp(x); n = Neg(a); y = Sqrt(n)")
     assert "unchecked: on the inputs tried, it gives NaN" in optimize(model).err
+
+
+def test_amplified_rounding_in_doubles_is_not_refused(optimize):
+    body, weight = "t = MatMul(x, w); u = Mul(t, k); y = Sin(u)", r(4, 5).astype(np.float64)
+    model = build("(double[N,4] x) => (double[#2] y)", body, w=weight, k=np.float64(3.3e13))
+    assert "rounding alone causes" in optimize(model).err
+
+
+def test_an_input_of_unknown_rank_gets_one_that_fits(optimize):
+    model = build("(float[] x) => (float[] y)", "y = Conv(x, w)", w=r(2, 3, 3, 3))
+    assert "Check passed: 3 runs" in optimize(model).err
+
+
+def test_sizes_differ_above_a_large_minimum():
+    model = build("(float[1,1,L] x) => (float[#3] y)", "y = Conv(x, w)", w=r(1, 1, 400))
+    lengths = {feeds["x"].shape[2] for feeds in likeliest_feeds(model)}
+    assert len(lengths) == 3 and min(lengths) >= 400
 
 
 def test_the_engine_outlives_a_crash_of_its_runtime():

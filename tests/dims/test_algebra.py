@@ -112,6 +112,10 @@ def test_broadcast_with_an_empty_axis_is_empty():
     assert str(broadcast(symbol("a", 1), symbol("b", 1))) == "max(a, b)"
 
 
+def test_padding_to_a_multiple_is_rounding_up():
+    assert h + (8 - h % 8) % 8 == h + -h % 8 == 8 * ((h + 7) // 8)
+
+
 def test_division_by_zero_and_missing_symbols():
     assert dims.evaluate(a // b, {"a": 3, "b": 0}) == 0
     with pytest.raises(InputError, match="'b'"):
@@ -149,6 +153,8 @@ def test_formulas_are_spelled_alike_in_every_process():
         (Constraint("at_least", h, 3), "h must be at least 3", 3, 2),
         (Constraint("at_most", h, 3), "h must be at most 3", 3, 4),
         (Constraint("equal", h, 3), "h must be 3", 3, 4),
+        (Constraint("equal", 8 * h * h, 56 * h), "h must be 7, unless h is 0", 7, 4),
+        (Constraint("equal", 3 * h, 2 * h), "h must be 0", 0, 4),
         (Constraint("stretches", h, 3), "h must be 1 or 3", 1, 2),
         (Constraint("broadcasts", h, h // 2), "h and h // 2 must be equal, or one of them 1", 2, 4),
     ],

@@ -41,7 +41,7 @@ def test_a_chain_folds_into_a_grouped_convolution(spatial, bias, op):
     becomes(model, op)
 
 
-@pytest.mark.parametrize(("first", "second"), itertools.permutations(STEPS, 2))
+@pytest.mark.parametrize(("first", "second"), list(itertools.permutations(STEPS, 2)))
 def test_any_order_folds(first, second):
     body = f"t = Conv(x, w); u = {first.replace('$', 't')}; y = {second.replace('$', 'u')}"
     becomes(conv(body, k=f32(1.5), **r.bn(4)), "Conv")
@@ -53,7 +53,7 @@ def test_a_constant_folds_on_its_way_to_the_pattern_and_origins_are_kept():
     assert origins(result.model.graph[0]) == result.applied[-2].origins == ("t", "u", "y")
 
 
-@pytest.mark.parametrize(("trans_a", "trans_b"), itertools.product([0, 1], [0, 1]))
+@pytest.mark.parametrize(("trans_a", "trans_b"), [(0, 0), (0, 1), (1, 0), (1, 1)])
 @pytest.mark.parametrize("bias", [(), (4,), (4, 1), (4, 4)])
 def test_both_sides_fold_into_gemm(trans_a, trans_b, bias):
     body = f"""p = Mul(x, j); q = Add(p, j)
@@ -275,6 +275,46 @@ def test_chains_merge_with_no_layer_near(body, ops):
 )
 def test_what_chains_do_not_merge(model, reason):
     stays(model, "merge_affine_chain", reason)
+
+
+@pytest.mark.parametrize(
+    ("tail", "kind"),
+    [
+        ("y = Floor(c)", "float"),
+        ("t = Relu(c); y = Cast <to=7> (t)", "int64"),
+        ("t = Cast <to=11> (c); u = Round(t); y = Cast <to=1> (u)", "float"),
+        ("y = Less(c, one)", "bool"),
+    ],
+)
+def test_a_chain_stays_where_its_last_bit_decides(tail, kind):
+    body = f"a = Add(x, one); b = Div(a, k); c = Sub(b, one); {tail}"
+    model = model_of("N", body, 1, f"{kind}[N] y", one=f32(1), k=f32(41))
+    feeds = [{"x": f32(np.arange(40, 41000, 41))}]
+    stays(model, "merge_affine_chain", "magnify", feeds=feeds, tolerance=0)
+
+
+def test_a_scale_stays_between_a_layer_and_its_rounding():
+    body = "t = MatMul(x, w); u = Div(t, k); y = Floor(u)"
+    model = model_of("N,2", body, 2, w=f32([[3, 7], [38, 34]]), k=f32(41))
+    feeds = [{"x": f32(np.arange(500).repeat(2).reshape(-1, 2))}]
+    stays(model, INTO, "magnify", feeds=feeds, tolerance=0)
+
+
+@pytest.mark.parametrize(
+    ("scale", "shift", "tail"), [(-1e9, [0.3, 2], "Identity"), (0.5, 1e-9, "Log")]
+)
+def test_a_small_shift_is_not_merged_into_a_large_one(scale, shift, tail):
+    body = f"a = Sub(one, x); b = Mul(a, k); c = Add(b, j); y = {tail}(c)"
+    model = model_of("2", body, 1, one=f32(1), k=f32(scale), j=f32(shift))
+    stays(model, "merge_affine_chain", "cancel", feeds=[{"x": f32([1, 1])}])
+
+
+def test_scales_fold_into_a_stack_of_matrices_and_shifts_do_not():
+    constants = {"w": r(2, 4, 4), "k": r(4), "j": r(4)}
+    body = "a = {}(x, k); b = MatMul(a, w); y = Mul(b, j)"
+    becomes(model_of("2,N,4", body.format("Mul"), 3, **constants), "MatMul")
+    becomes(model_of("2,N,4", body.format("Add"), 3, **constants), "Add MatMul")
+    stays(model_of("4", body.format("Mul"), 2, **constants), INTO)
 
 
 def test_onnx_runtimes_fusion_models(test_data):

@@ -81,7 +81,10 @@ def test_an_op_broadcasts_by_itself(widener):
 
 def test_equal_nodes_and_constants_merge_and_dead_ones_go():
     w = r(2, 99)
-    body = "a = MatMul(x, w); b = MatMul(x, copy); c = Mul(a, b); d = Mul(b, a); y = Sub(c, d); e = Abs(y)"
+    body = (
+        "a = MatMul(x, w); b = MatMul(x, copy); c = Mul(a, b); d = Mul(b, a); y = Sub(c, d); "
+        "e = Abs(y)"
+    )
     result = becomes(graph(body, w=w, copy=w.copy()), "MatMul Mul Sub")
     assert list(result.model.graph.initializers) == ["w"]
 
@@ -151,7 +154,8 @@ def test_a_branch_that_only_forwards_an_outer_value_keeps_its_identity():
 
 
 def test_rules_run_inside_a_loop():
-    body = """y = Loop(n, yes, x) <body = b (int64 i, bool c, float[#2] h) => (bool d, float[#2] g) {
+    body = """y = Loop(n, yes, x)
+        <body = b (int64 i, bool c, float[#2] h) => (bool d, float[#2] g) {
         d = Identity(c); t = Mul(h, k); u = Mul(t, k); g = Tanh(u) }>"""
     becomes(graph(body, n=i64(3), k=r(2)), "Loop Identity Mul Tanh")
 
@@ -203,3 +207,14 @@ def test_the_compiler_gets_functions_inlined():
     rewrite(model, for_compiler=True)
     assert {node.domain for node in model.graph} == {""}
     onnx.checker.check_model(formats.to_proto(model))
+
+
+@pytest.mark.parametrize(("inner", "stays_there"), [("Relu", False), ("vendor.Log", True)])
+def test_an_unread_call_goes_unless_its_function_may_have_side_effects(inner, stays_there):
+    header = '<domain: "own", opset_import: ["" : 17, "own" : 1, "vendor" : 1]>'
+    functions = f"""{header} F (a) => (b) {{ b = {inner}(a) }}
+        {header} G (a) => (b) {{ b = own.F(a) }}"""
+    domains = ', "own" : 1, "vendor" : 1'
+    model = model_of("N", "u = own.G(x); y = Abs(x)", 1, domains=domains, functions=functions)
+    result = netweld.optimize(model) if stays_there else verified(model)
+    assert ("own.G" in result.ops_after) == stays_there

@@ -15,6 +15,8 @@ CLIP = "a = Add(x, three); g = Clip(a, zero, six);"
 CENTER = "m = ReduceMean <axes=[-1]> (x); d = Sub(x, m); q = Pow(d, two);"
 SPREAD = "v = ReduceMean <axes=[-1]> (q); e = Add(v, eps); s = Sqrt(e);"
 NORM = CENTER + SPREAD + "n = Div(d, s);"
+DISTRIBUTED = f"""{CENTER}{SPREAD} i = Reciprocal(s); k = Mul(i, gain); a = Mul(x, k)
+    c = Mul(m, k); f = Sub(bias, c); y = Add(a, f)"""
 
 
 def spelled(body, opset=20, shape="N,3,4", rank=3, outputs="y", **changes):
@@ -27,6 +29,12 @@ def spelled(body, opset=20, shape="N,3,4", rank=3, outputs="y", **changes):
 def test_gelu(gate, order):
     a, b, c = order.split()
     becomes(spelled(f"{gate} u = Mul({a}, {b}); y = Mul(u, {c})"), "Gelu")
+
+
+def test_gelu_through_the_complementary_error_function():
+    body = "n = Neg(x); a = Div({}, root2); e = Erf(a); g = Sub(one, e); u = Mul(x, half);"
+    becomes(spelled(body.format("n") + "y = Mul(u, g)"), "Gelu")
+    stays(spelled(body.format("x") + "y = Mul(u, g)"), "fuse_gelu", "not Gelu's")
 
 
 GELU = ERF + "u = Mul(x, g); y = Mul(u, half)"
@@ -113,6 +121,9 @@ def test_a_relu_goes_only_before_a_clip_that_covers_it():
         NORM + "t = Mul(n, gain); y = Add(bias, t)",
         NORM.replace("[-1]", "[1,2]").replace("Pow(d, two)", "Mul(d, d)") + "y = Mul(n, gain)",
         CENTER + SPREAD + "i = Reciprocal(s); y = Mul(i, d)",
+        CENTER + SPREAD + "i = Pow(e, half); y = Div(d, i)",
+        CENTER + SPREAD + "h = Neg(half); i = Pow(e, h); y = Mul(d, i)",
+        DISTRIBUTED,
     ],
 )
 def test_layer_normalization(body):
@@ -130,10 +141,25 @@ def test_layer_normalization(body):
         (spelled(NORM, 17, "1,1,5000", outputs="n"), "fold limit"),
         (spelled(NORM, 17, outputs="n d"), "read elsewhere"),
         (spelled(NORM, 17, outputs="n", two=i64(4)), None),
+        (spelled(NORM.replace("Sqrt(e)", "Pow(e, sixth)"), 17, outputs="n"), None),
     ],
 )
 def test_what_is_not_layer_normalization(model, reason):
     stays(model, "fuse_layer_normalization", reason)
+
+
+@pytest.mark.parametrize(
+    ("body", "gain", "outputs", "reason"),
+    [
+        (DISTRIBUTED, r(4, 1), "y", "normalized shape"),
+        (DISTRIBUTED, r(4), "y a", "read elsewhere"),
+        (DISTRIBUTED.replace("Mul(m, k)", "Mul(v, k)"), r(4), "y", None),
+        (DISTRIBUTED.replace("Mul(x, k)", "Mul(q, k)"), r(4), "y", None),
+    ],
+)
+def test_what_is_not_a_distributed_layer_normalization(body, gain, outputs, reason):
+    model = spelled(body, 17, "N,4,4", outputs=outputs, gain=gain, bias=r(4))
+    stays(model, "fuse_distributed_layer_normalization", reason)
 
 
 @pytest.mark.parametrize(

@@ -176,3 +176,20 @@ def test_an_op_that_cannot_be_upgraded_is_named():
     model = model_of("1,4,H,W", "y = Resize(x, k)", 4, opset=10, k=f32([1, 1, 0.5, 2]))
     with pytest.raises(netweld.NetweldError, match="cannot upgrade Resize node 'y'"):
         netweld.optimize(model, opset=13)
+
+
+def test_annotations_and_denotations_survive():
+    model = scaled()
+    model.graph.initializer[0].doc_string = "learned"
+    model.graph.initializer.append(numpy_helper.from_array(f32(0.1), "step"))
+    note = model.graph.quantization_annotation.add(tensor_name="y")
+    note.quant_parameter_tensor_names.add(key="SCALE_TENSOR", value="step")
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.shape.dim[0].denotation = "DATA_BATCH"
+    optimized = netweld.optimize(model, {"x": [2, 3]}).to_proto()
+    assert list(optimized.graph.quantization_annotation) == [note]
+    weights = optimized.graph.initializer
+    assert [(w.name == "step", w.doc_string) for w in weights] == [(True, ""), (False, "learned")]
+    for graph in (optimized.graph, netweld.infer_shapes(model).graph):
+        for value in (*graph.input, *graph.output):
+            assert value.type.tensor_type.shape.dim[0].denotation == "DATA_BATCH"

@@ -36,7 +36,8 @@ def test_zeros_fold_into_conv(model):
         (padded('t = Pad(x, p); y = Conv <auto_pad="SAME_UPPER"> (t, w)'), "auto_pad"),
         (
             padded(
-                "s = Shape(x); q = Concat <axis=0> (s, s); n = Mul(q, p); t = Pad(x, n); y = Conv(t, w)"
+                "s = Shape(x); q = Concat <axis=0> (s, s); n = Mul(q, p); t = Pad(x, n); "
+                "y = Conv(t, w)"
             ),
             "not known",
         ),

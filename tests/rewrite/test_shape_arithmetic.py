@@ -1,8 +1,8 @@
 import pytest
 
 from netweld.graph.query import constant_array
-from tests.cases.building import i64
-from tests.rewrite.checks import becomes, model_of, r, stays
+from tests.cases.building import f32, i64
+from tests.rewrite.checks import becomes, model_of, r, stays, verified
 
 INDICES = {f"i{n}": i64(n) for n in range(4)} | {"first": i64([0])}
 
@@ -62,6 +62,23 @@ def test_what_is_left_is_rebuilt_in_few_nodes(opset, target, ops):
         t = Concat <axis=0> ({target}); y = ConstantOfShape <value = float[1] {{1}}> (t)"""
     model = model_of("A,B,C", body, target.count(",") + 1, opset=opset, two=i64([2]), **INDICES)
     becomes(model, f"{ops} ConstantOfShape")
+
+
+def through_float(shift):
+    body = """s = Shape(x); f = Cast <to=1> (s); a = Add(f, shift); q = Div(a, three); c = Ceil(q)
+        m = Mul(c, three); n = Cast <to=7> (m); y = Sub(n, s)"""
+    return model_of("N", body, 1, "int64[1] y", shift=f32(shift), three=f32(3))
+
+
+def test_a_detour_through_float_becomes_integer_arithmetic():
+    feeds = [{"x": r(n)} for n in range(20)]
+    becomes(through_float(0), "Shape Add Div Mul Sub", feeds=feeds)
+    for shift in (-7, 0.1, 0.5):
+        verified(through_float(shift), feeds=feeds)
+
+
+def test_before_opset_9_no_constant_node_holds_integers():
+    becomes(model_of("2,3", "y = Shape(x)", 1, "int64[2] y", opset=8), "Shape")
 
 
 def test_a_tensor_that_is_only_measured_is_not_computed():

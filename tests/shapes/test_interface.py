@@ -133,3 +133,11 @@ def test_the_command_refuses_and_writes_nothing(cli, tmp_path):
     assert cli("shapes", path, "-o", tmp_path / "out.tflite").code == 1
     assert cli("shapes", path, "--input-shape", "x:1.5").code == 2
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_count_of_elements_is_not_asked_to_be_positive(cli, tmp_path):
+    body = """s = Shape(x); d = Div(s, three); a = Sub(s, d); c = ConstantOfShape(a)
+        y = Flatten <axis=0> (c)"""
+    model = build("(float[h,w] x) => (float[#2] y)", body, three=np.int64(3))
+    onnx.save(model, tmp_path / "m.onnx")
+    assert "Constraints" not in cli("shapes", tmp_path / "m.onnx").out

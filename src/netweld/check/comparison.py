@@ -165,9 +165,10 @@ class Comparison:
         engines = " and ".join(dict.fromkeys([self._engine.name, engine.name]))
         inputs = "; ".join(dict.fromkeys(map(self._describe, self._samples)))
         note = ", which rounding alone causes in the original too" if amplified else ""
+        runs, agree = ("runs", "agree") if len(self._samples) > 1 else ("run", "agrees")
         return Verdict(
             "passed",
-            f"{len(self._samples)} runs on {engines} ({inputs}) agree; "
+            f"{len(self._samples)} {runs} on {engines} ({inputs}) {agree}; "
             f"the largest error is {max(errors):.2g}{note}",
         )
 

@@ -1,5 +1,6 @@
 """Made-up inputs that a model has a good chance of accepting."""
 
+import contextlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import onnx_ir as ir
 from netweld import dims, shapes
 from netweld.check.sizes import Sizes, guesses
 from netweld.dims import Size
-from netweld.errors import InputError, UnsupportedError
+from netweld.errors import InputError, ModelError, UnsupportedError
 from netweld.graph.query import Array, attribute, constant_array, constant_tensor, is_op
 
 Feeds = dict[str, Any]
@@ -19,6 +20,7 @@ Feeds = dict[str, Any]
 _LARGEST_GUESS = 1 << 22  # elements, unless the model's own dims ask for more
 _LARGEST_INPUT = 1 << 28
 _LARGEST_KNOB = 4
+_RANKS = (2, 4, 3, 5, 1, 0)
 KEEPS_VALUES = ("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
 
 
@@ -35,16 +37,9 @@ def required_inputs(model: ir.Model) -> list[ir.Value]:
     return [value for value in model.graph.inputs if not value.is_initializer()]
 
 
-def make_feeds(model: ir.Model, given: Mapping[str, Array] | None = None) -> list[Feeds]:
-    """The likeliest feeds for each of a few sizes, without running the model."""
-    maker = FeedMaker(model)
-    trials = range(1 if given else maker.trials)
-    return [next(maker.candidates(trial, given or {})) for trial in trials]
-
-
 class FeedMaker:
     def __init__(self, model: ir.Model, wanted_shapes: Mapping[str, Sequence[int]] | None = None):
-        inferred = shapes.infer(model)
+        inferred = _infer_with_ranks(model)
         self._constraints = list(inferred.constraints)
         self._inputs = [_describe(value, inferred) for value in required_inputs(model)]
         self._defaults = [value for value in model.graph.inputs if value.is_initializer()]
@@ -153,14 +148,30 @@ def _elements(inputs: list[_Input], sizes: Sizes) -> int:
     return sum(math.prod(filter(None, _shape(x, sizes))) for x in inputs)
 
 
+def _infer_with_ranks(model: ir.Model) -> shapes.Shapes:
+    """Inputs that declare no shape get the first rank that the graph does not contradict."""
+    unranked = [value for value in required_inputs(model) if value.shape is None]
+    if not unranked:
+        return shapes.infer(model)
+    try:
+        for rank in _RANKS:
+            for value in unranked:
+                value.shape = ir.Shape([None] * rank)
+            with contextlib.suppress(ModelError):
+                return shapes.infer(model)
+    finally:
+        for value in unranked:
+            value.shape = None
+    raise UnsupportedError(f"no rank was found for the input {unranked[0].name!r}")
+
+
 def _describe(value: ir.Value, inferred: shapes.Shapes) -> _Input:
     name = str(value.name)
     if not isinstance(value.type, ir.TensorType) or value.dtype in (None, ir.DataType.UNDEFINED):
         raise UnsupportedError(f"no data can be made up for {name!r}, which is not a tensor")
     assert value.dtype is not None
     shape = inferred.of(value).shape
-    if shape is None:
-        shape = tuple(dims.symbol(f"{name}[{axis}]") for axis in range(2))
+    assert shape is not None
     readers = list(_readers(value))
     rows = [
         table.shape[attribute(node, "axis", 0)]

@@ -45,6 +45,10 @@ def _nearest_allowed(wish: Sizes, constraints: Sequence[Constraint], fixed: Size
         for name in sorted(broken.symbols.difference(fixed), key=list(sizes).index, reverse=True):
             kept = [c for c in constraints if name in c.symbols and c.holds(sizes)]
             value = _nearest(name, sizes, [broken, *kept])
+            if value is not None and value > 2 * sizes[name]:  # else all trials end at the minimum
+                value = (
+                    _nearest(name, {**sizes, name: value + sizes[name]}, [broken, *kept]) or value
+                )
             if value is not None:
                 sizes[name] = value
                 break

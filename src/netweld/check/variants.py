@@ -22,6 +22,7 @@ _ROUNDING_OPS = (
 _SPREADS = {
     ir.DataType.FLOAT16: float(np.finfo(np.float16).eps),
     ir.DataType.FLOAT: float(np.finfo(np.float32).eps),
+    ir.DataType.DOUBLE: float(np.finfo(np.float64).eps),
 }
 _SATURATING_OPS = ("Sigmoid", "Softmax", "Tanh", "ArgMax")
 _HALF_ULPS = 2  # a 16-bit float has too few digits to exaggerate
@@ -87,18 +88,21 @@ def with_rounding_noise(model: ir.Model, ulps: int, seed: int) -> ir.Model:
     names = value_names(copy.graph)
     for number, node in enumerate(_nodes_on_data(copy.graph)):
         dtype = inferred.of(node.outputs[0]).dtype
-        if not is_op(node, *_ROUNDING_OPS) or dtype not in _SPREADS:
+        if not is_op(node, *_ROUNDING_OPS) or dtype is None or dtype not in _SPREADS:
             continue
         spread = _SPREADS[dtype] * (_HALF_ULPS if dtype == ir.DataType.FLOAT16 else ulps)
         result = node.outputs[0]
         uses = list(result.uses())
-        settings = {"low": 1 - spread, "high": 1 + spread, "seed": float(seed + 64 * number)}
+        settings = {"low": -spread, "high": spread, "seed": float(seed + 64 * number)}
         draw = ir.node("RandomUniformLike", [result], {**settings, "dtype": int(ir.DataType.FLOAT)})
-        factor = ir.node("Cast", draw.outputs, {"to": int(dtype)})
-        scaled = ir.node("Mul", [result, factor.outputs[0]])
-        for added in (draw, factor, scaled):
+        offset = ir.node("Cast", draw.outputs, {"to": int(dtype)})
+        one = ir.node("Constant", [], {"value": ir.tensor(np.ones((), dtype.numpy()))})
+        factor = ir.node("Add", [*one.outputs, *offset.outputs])
+        scaled = ir.node("Mul", [result, *factor.outputs])
+        noise = [draw, offset, one, factor, scaled]
+        for added in noise:
             added.name = added.outputs[0].name = names.fresh("rounding")
-        node.append([draw, factor, scaled])
+        node.append(noise)
         for reader, index in uses:
             reader.replace_input_with(index, scaled.outputs[0])
     return copy

@@ -24,6 +24,7 @@ def rewrite_facts(result: Result) -> dict[str, Any]:
         "rules": dict(result.rule_counts()),
         "rewrites": [_rewrite(applied) for applied in result.applied],
         "declined": [asdict(miss) for miss in result.declined],
+        "notes": list(result.notes),
         "shapes": _shapes(result),
     }
 

@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
+from netweld.dims.division import cancel_common_factor
 from netweld.dims.evaluation import Evaluator
-from netweld.dims.polynomial import Size, symbols
+from netweld.dims.polynomial import Dim, Size, from_terms, symbols
 from netweld.dims.serial import from_json, to_json
 
 Relation: TypeAlias = Literal["equal", "at_least", "at_most", "multiple", "broadcasts", "stretches"]
@@ -21,7 +22,6 @@ _TESTS: dict[str, Callable[[int, int], bool]] = {
     "stretches": lambda left, right: left in (1, right),
 }
 _PHRASES = {
-    "equal": "{} must equal {}",
     "at_least": "{} must be at least {}",
     "at_most": "{} must be at most {}",
     "multiple": "{} must be a multiple of {}",
@@ -55,8 +55,8 @@ class Constraint:
         return _TESTS[self.relation](left, right)
 
     def __str__(self) -> str:
-        if self.relation == "equal" and isinstance(self.right, int):
-            return f"{self.left} must be {self.right}"
+        if self.relation == "equal":
+            return _equality(self.left, self.right)
         phrase = _PHRASES[self.relation].format(self.left, self.right)
         if self.remainders == (0,):
             return phrase
@@ -74,6 +74,20 @@ class Constraint:
     def from_json(data: Any) -> Constraint:
         relation, left, right, remainders, origin = data
         return Constraint(relation, from_json(left), from_json(right), tuple(remainders), origin)
+
+
+def _equality(left: Size, right: Size) -> str:
+    """8 * b * s == 56 * b as "s must be 7, unless b is 0"."""
+    common: Size = 1
+    if left != 0 and right != 0:
+        common, left, right = cancel_common_factor(left, right)
+    if isinstance(left, int):
+        left, right = right, left
+    phrase = f"{left} must {'be' if isinstance(right, int) else 'equal'} {right}"
+    if not isinstance(common, Dim):
+        return phrase
+    factor = from_terms({common.terms[0][0]: 1})
+    return f"{factor} must be 0" if isinstance(left, int) else f"{phrase}, unless {factor} is 0"
 
 
 def _spell(numbers: tuple[int, ...]) -> str:

@@ -51,6 +51,9 @@ def _reduced(numerator: Dim, divisor: int) -> Size:
     if common > 1:
         smaller = from_terms({monomial: factor // common for monomial, factor in numerator.terms})
         return floor_div(smaller, divisor // common)
+    if divisor > 2 and all(factor == divisor - 1 for part, factor in numerator.terms if part):
+        # Padding by -n % 8 then reads 8 * ((n + 7) // 8), as rounding up does anywhere else.
+        return -floor_div(divisor - 1 - numerator, divisor)
     for monomial, factor in numerator.terms:
         if factor == 1 and len(monomial) == 1 and monomial[0].kind == "floor":
             inner, inner_divisor = monomial[0].args
@@ -65,11 +68,9 @@ def _reduced(numerator: Dim, divisor: int) -> Size:
 
 @lru_cache(maxsize=4096)
 def _by_formula(numerator: Size, divisor: Dim) -> Size:
-    terms = (*terms_of(numerator), *divisor.terms)
-    shared = tuple(reduce(operator.and_, (Counter(monomial) for monomial, _ in terms)).elements())
-    common = math.gcd(*(factor for _, factor in terms))
-    if shared or common > 1:
-        return floor_div(_cancel(numerator, shared, common), _cancel(divisor, shared, common))
+    common, *reduced = cancel_common_factor(numerator, divisor)
+    if common != 1:
+        return floor_div(*reduced)
     content = math.gcd(*(factor for _, factor in divisor.terms))
     quotient = _exact_quotient(numerator, _cancel(divisor, (), content))
     if quotient is not None:
@@ -77,6 +78,18 @@ def _by_formula(numerator: Size, divisor: Dim) -> Size:
     if bounds(numerator)[0] >= 0 and bounds(divisor - numerator)[0] > 0:
         return 0
     return atom("floor", numerator, divisor)
+
+
+def cancel_common_factor(left: Size, right: Size) -> tuple[Size, Size, Size]:
+    """The product that divides every term of both, and what is left of each. One is not 0."""
+    terms = (*terms_of(left), *terms_of(right))
+    shared = tuple(reduce(operator.and_, (Counter(monomial) for monomial, _ in terms)).elements())
+    common = math.gcd(*(factor for _, factor in terms))
+    return (
+        from_terms({shared: common}),
+        _cancel(left, shared, common),
+        _cancel(right, shared, common),
+    )
 
 
 def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:

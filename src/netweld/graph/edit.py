@@ -3,6 +3,8 @@
 Where onnx-ir has no such edit, this module alone writes to its private fields.
 """
 
+from collections.abc import Sequence
+
 import onnx_ir as ir
 
 from netweld.graph.query import operands, subgraphs
@@ -67,6 +69,14 @@ def turn_into_initializer(value: ir.Value, tensor: ir.TensorProtocol, graph: ir.
     value.const_value = tensor
     value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
     graph.register_initializer(value)
+
+
+def set_dims(value: ir.Value, dims: Sequence[int | str | ir.SymbolicDim | None]) -> None:
+    """Give the value other dims. What its axes denote stays, if the rank does."""
+    old, value.shape = value.shape, ir.Shape(dims)
+    if old is not None and len(old) == len(dims):
+        for axis in range(len(dims)):
+            value.shape.set_denotation(axis, old.get_denotation(axis))
 
 
 def remove_initializer(value: ir.Value) -> None:

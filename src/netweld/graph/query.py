@@ -95,8 +95,13 @@ def use_count(value: ir.Value) -> int:
     return len(value._uses) + value.is_graph_output()
 
 
-def is_read_only_by(value: ir.Value, *readers: ir.Node) -> bool:
-    return not value.is_graph_output() and all(use.node in readers for use in value._uses)
+def readers(value: ir.Value) -> Iterator[ir.Node]:
+    """A node for each read. The graph must not change meanwhile."""
+    return (use.node for use in value._uses)
+
+
+def is_read_only_by(value: ir.Value, *nodes: ir.Node) -> bool:
+    return not value.is_graph_output() and all(reader in nodes for reader in readers(value))
 
 
 def sole_reader(value: ir.Value) -> ir.Node | None:

@@ -9,16 +9,16 @@ import onnx
 import onnx_ir as ir
 
 from netweld import formats, shapes
-from netweld.errors import InputError, UnsupportedError
+from netweld.errors import InputError
 from netweld.formats.tflite.records import file_record, is_flatbuffer_graph
 from netweld.graph.query import graphs_within, is_op
 from netweld.rewrite import DEFAULT_FOLD_LIMIT, Applied, NearMiss, rewrite
 from netweld.rewrite.driver import Progress
 from netweld.rewrite.interface import (
     freeze_overridable,
+    mentioned_values_pinned,
     overridable_initializers,
     refresh_notes,
-    training_values_pinned,
 )
 from netweld.rewrite.upgrade import upgrade_opset
 
@@ -118,12 +118,10 @@ def optimize_model(
     if options.freeze_initializers:
         freeze_overridable(model)
     if options.input_shapes:
-        if not is_onnx:
-            raise UnsupportedError("input shapes cannot be changed in a TFLite or Circle file")
         shapes.set_input_shapes(model, options.input_shapes)
     if options.opset is not None and is_onnx:
         upgrade_opset(model, options.opset)
-    with training_values_pinned(model):
+    with mentioned_values_pinned(model):
         log = rewrite(
             model,
             skip=options.skip,

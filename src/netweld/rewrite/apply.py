@@ -28,8 +28,12 @@ def discard_draft(context: Context) -> None:
 
 
 def is_futile(replacement: Replacement, context: Context) -> bool:
-    """Whether a graph output would need an Identity that is already there or cannot exist."""
+    """Whether a graph output would need a node that is already there or cannot exist."""
     node = context.node
+    if node.domain == "" and any(
+        _needs_newer_constant(*pair, context) for pair in replacement.values.items()
+    ):
+        return True
     if node.domain == "" and node.op_type != "Identity":
         return False
     return any(
@@ -39,6 +43,13 @@ def is_futile(replacement: Replacement, context: Context) -> bool:
         and not (node.domain == "" and new in context.draft.constants)
         for old, new in replacement.values.items()
     )
+
+
+def _needs_newer_constant(old: ir.Value, new: ir.Value, context: Context) -> bool:
+    """Before opset 9, a Constant node holds only floats."""
+    if context.opset >= 9 or context.for_compiler or not old.is_graph_output():
+        return False
+    return new in context.draft.constants and not (new.dtype and new.dtype.is_floating_point())
 
 
 def apply(replacement: Replacement, context: Context) -> Change:

@@ -11,6 +11,7 @@ from netweld.rewrite.linear import float_limits, is_finite, per_channel
 
 AFFINE_OPS = ("Add", "Sub", "Mul", "Div", "BatchNormalization")
 FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+_EPSILON_SHARE = 2e-3
 _MAX_CONSTANT_ELEMENTS = 1 << 22  # float64 copies of larger ones are not worth their memory
 
 
@@ -59,10 +60,26 @@ class Affine:
         """
         if self.shift is None:
             return False
-        epsilon = float_limits(self.dtype.numpy()).epsilon
         scale = np.abs(1.0 if self.scale is None else self.scale)
-        limit = max(1e-4 / epsilon, 4.0)
-        return bool(np.any((np.abs(self.shift) > limit * scale) & (scale > 0)))
+        return bool(np.any((np.abs(self.shift) > self._safe_ratio * scale) & (scale > 0)))
+
+    def swallows_shift_of(self, outer: "Affine") -> bool:
+        """Whether the merged shift would be so large that the outer one drowns in it.
+
+        `(1 - mask) * -1e9 + bias` is exactly `bias` where the mask is 1, and the 1e-10 in
+        `Log(x + 1 + 1e-10)` matters where x is -1.
+        """
+        if self.shift is None or outer.shift is None:
+            return False
+        carried = np.abs(self.shift * (1.0 if outer.scale is None else outer.scale))
+        own = np.abs(outer.shift)
+        is_epsilon = 0 < own.max(initial=0) < _EPSILON_SHARE * carried.max(initial=0)
+        return bool(is_epsilon or np.any(carried > self._safe_ratio * np.maximum(own, 1)))
+
+    @property
+    def _safe_ratio(self) -> float:
+        """How many times larger than a number another may be, if their sum is to keep both."""
+        return max(1e-4 / float_limits(self.dtype.numpy()).epsilon, 4.0)
 
 
 def float_constant(value: ir.Value | None) -> Array | None:

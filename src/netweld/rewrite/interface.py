@@ -25,9 +25,12 @@ def freeze_overridable(model: ir.Model) -> None:
 
 
 @contextmanager
-def training_values_pinned(model: ir.Model) -> Iterator[None]:
-    """Training graphs read and update the main graph's values by name, so those must stay."""
+def mentioned_values_pinned(model: ir.Model) -> Iterator[None]:
+    """Training graphs and quantization annotations name values of the main graph: those stay."""
     mentioned: set[str] = set()
+    for value in defined_values(model.graph):
+        if parameters := value.meta.get("quant_parameter_tensor_names"):
+            mentioned.update((value.name or "", *parameters.values()))
     for message in model.meta.get(TRAINING_INFO, ()):
         info = onnx.TrainingInfoProto.FromString(message)
         mentioned.update(pair.key for pair in (*info.initialization_binding, *info.update_binding))

@@ -101,7 +101,9 @@ class Layer:
             context.copy_allowance -= tensor.nbytes
         weight, bias = self.weight, None
         if scale is not None:
-            weight = context.constant(folded.weight.reshape(stored.shape), weight.name)
+            scaled = ir.Tensor(folded.weight.reshape(stored.shape), doc_string=tensor.doc_string)
+            scaled.metadata_props.update(tensor.metadata_props)
+            weight = context.constant(scaled, weight.name)
         if folded.bias is not None:
             old_bias = input_at(self.node, 2)
             hint = f"{self.weight.name}_bias" if old_bias is None else old_bias.name
@@ -187,9 +189,9 @@ def _gemm(node: ir.Node, shape: tuple[int, ...], context: Context) -> Layer | No
 
 def _matmul(node: ir.Node, shape: tuple[int, ...], context: Context) -> Layer | None:
     rank = context.facts.rank(node.inputs[0])
-    if len(shape) != 2 or not rank:
+    if len(shape) < 2 or not rank or (len(shape) > 2 and rank < len(shape)):
         return None
-    return Layer(node, rank, -1, shape, (1,), (0,), -1)
+    return Layer(node, rank, -1, shape, (len(shape) - 1,), (len(shape) - 2,), -1)
 
 
 _GEOMETRY = {

@@ -13,10 +13,11 @@ _INTRODUCTION = """\
 
 `netweld optimize` applies these rules until none matches, in subgraphs and local functions too.
 The output uses standard ops at the model's own opset. `--skip RULE` leaves a rule out, and
-`--explain` says why each near miss was declined.
+`--explain` says why each near miss was declined. [optimizer.md](optimizer.md) describes the
+check, and how to add a rule.
 
 A rule needs a proof that holds for every input on which the original model runs; results may
-differ by rounding. The proofs rest on the three assumptions in [shapes.md](shapes.md). An
+differ by rounding. The proofs rest on the assumptions in [shapes.md](shapes.md). An
 initializer that is also a graph input is not a constant, from IR 4 on, unless you pass
 `--freeze-initializers`.
 
@@ -24,36 +25,6 @@ initializer that is also a graph input is not a constant, from IR 4 on, unless y
 functions are inlined, quantized and sparse weights are expanded, and Gelu and LayerNormalization
 are fused at any opset.
 """
-
-_ADDING_A_RULE = '''\
-## Adding a rule
-
-A rule is one function in a module of `src/netweld/rewrite/families/`. Its name is what `--skip`
-takes, and its docstring is its entry on this page.
-
-```python
-@rule("Exp")
-def cancel_log(node: ir.Node, context: Context) -> Outcome:
-    """Exp(Log(Sigmoid(x)))  ->  Sigmoid(x)"""
-    log = context.producer(node.inputs[0], "Log")
-    if log is None:
-        return None
-    if context.producer(log.inputs[0], "Sigmoid") is None:
-        return Declined("the argument may be negative")
-    return Replacement.of(node, log.inputs[0])
-```
-
-| A rule returns | When |
-| --- | --- |
-| `None` | The pattern is absent. |
-| `Declined(reason)` | The pattern is there and a guard fails. |
-| `Replacement` | All guards pass. |
-
-A rule never edits the graph. It asks `context.facts` for shapes and small values, and builds with
-`context.op`, `context.like` and `context.constant`. The driver inserts the new nodes, keeps output
-names, erases what is no longer read and records origins. Test the rule with `becomes`, and each
-guard with `stays`, from `tests/rewrite/checks.py`; both compare values on ONNX Runtime.
-'''
 
 
 def render() -> str:
@@ -63,12 +34,12 @@ def render() -> str:
     for module, family in itertools.groupby(rules, key=lambda rule: rule.module):
         title = (inspect.getdoc(sys.modules[module]) or module).partition("\n")[0].rstrip(".")
         sections += [f"## {title}\n", *map(_entry, family)]
-    return "\n".join([*sections, _ADDING_A_RULE])
+    return "\n".join(sections)
 
 
 def _entry(rule: Rule) -> str:
     details = rule.doc.removeprefix(rule.summary).strip()
-    paragraphs = [f"### `{rule.name}`", f"```\n{rule.summary}\n```", details]
+    paragraphs = [f"### `{rule.name}`", f"```text\n{rule.summary}\n```", details]
     if rule.files_only:
         paragraphs.append("*Files only.*")
     return "\n\n".join(filter(None, paragraphs)) + "\n"

@@ -25,9 +25,11 @@ def expand(value: ir.Value, context: Context, depth: int = 0) -> Polynomial:
 
     Only the top node may have several readers, so all that is looked through dies with it.
     """
-    node = context.producer(value, "Add", "Sub", "Mul", "Div", "Pow")
+    node = context.producer(value, "Add", "Sub", "Mul", "Div", "Pow", "Neg")
     if node is None or depth > _MAX_DEPTH or (depth and use_count(value) > 1):
         return {(value,): 1.0}
+    if node.op_type == "Neg":
+        return _multiply({(): -1.0}, expand(operands(node)[0], context, depth + 1))
     first, second = operands(node)
     left, right = _operand(first, second, context, depth), _operand(second, first, context, depth)
     number = right.get(()) if len(right) == 1 else None

@@ -20,6 +20,7 @@ from netweld.graph.query import (
 )
 from netweld.rewrite.context import DEFAULT_FOLD_LIMIT, Context
 from netweld.rewrite.facts import Facts, Infer
+from netweld.rewrite.registry import CALLS_PURE_FUNCTION, is_pure
 from netweld.rewrite.storage import Storage
 
 
@@ -31,6 +32,7 @@ def contexts(
     weights = (value.const_value for value in model.graph.initializers.values())
     weight_bytes = sum(tensor.nbytes for tensor in weights if tensor is not None)
     function_bodies = {function.graph for function in model.functions.values()}
+    _mark_pure_calls(model)
     for root, infer in _bodies(model):
         names, in_function = value_names(root), root in function_bodies
         if "" in root.opset_imports:
@@ -59,6 +61,17 @@ def _bodies(model: ir.Model) -> Iterator[tuple[ir.Graph, Infer]]:
     for function in model.functions.values():
         yield function.graph, partial(_infer_function_body, function, model)
     yield model.graph, partial(shapes.infer, model)
+
+
+def _mark_pure_calls(model: ir.Model) -> None:
+    """A call is as pure as its function. Exporters list a function after those that it calls."""
+    pure = set()
+    for body in (*model.functions.values(), model.graph) if model.functions else ():
+        for node in body.all_nodes():
+            if node.op_identifier() in pure:
+                node.meta[CALLS_PURE_FUNCTION] = True
+        if isinstance(body, ir.Function) and all(map(is_pure, body)):
+            pure.add(body.identifier())
 
 
 def inline_functions(model: ir.Model) -> None:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from netweld.rewrite.context import Context
 
 ANY_OP = "*"
+CALLS_PURE_FUNCTION = "netweld.calls_pure_function"  # in a node's meta
 
 # On one node, the rules of an earlier family are tried first.
 _STANDARD_FAMILIES = (
@@ -121,8 +122,10 @@ def pure_ops(domain: str, is_pure: Callable[[ir.Node], bool]) -> None:
 
 
 def is_pure(node: ir.Node) -> bool:
+    if node.domain in _PURITY:
+        return _PURITY[node.domain](node)
     if node.domain not in ("", "ai.onnx.ml"):
-        return node.domain in _PURITY and _PURITY[node.domain](node)
+        return CALLS_PURE_FUNCTION in node.meta
     return all(is_pure(inner) for graph in subgraphs(node) for inner in graph)
 
 

@@ -7,12 +7,13 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from netweld.dims import Size
-from netweld.graph.query import is_op
+from netweld.graph.query import attribute, is_op
 from netweld.rewrite.context import Context
 from netweld.rewrite.facts import Sizes, as_ints
+from netweld.rewrite.integer_ops import last_step
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Mod", "Min", "Max", "Neg", "Abs")
-_MAX_DEPTH = 5
+_MAX_DEPTH = 7
 _VECTORS_PER_SIZE = 4
 
 
@@ -27,10 +28,11 @@ class _Plan(NamedTuple):
 
 
 class _Recipe(NamedTuple):
-    """How the model itself computes a size from others."""
+    """How to compute a size from others: as the model does, or else as its formula says."""
 
-    node: ir.Node
+    op_type: str
     arguments: Sizes
+    fmod: int | None = None
 
 
 class ShapeBuilder:
@@ -62,18 +64,32 @@ class ShapeBuilder:
 
     def learn_arithmetic(self, node: ir.Node) -> None:
         facts = self._context.facts
-        if not is_op(node, *_ARITHMETIC) or facts.dtype(node.outputs[0]) != ir.DataType.INT64:
+        if not is_op(node, *_ARITHMETIC, "Cast"):
+            return
+        if facts.dtype(node.outputs[0]) != ir.DataType.INT64:
             return
         results = facts.elements(node.outputs[0]) or ()
         columns = [facts.elements(value) or () for value in node.inputs]
-        if any(len(column) not in (1, len(results)) for column in columns):
+        if node.op_type == "Cast":  # the end of a detour through another type
+            for result in results:
+                self._learn_formula(result, _MAX_DEPTH)
+        elif all(len(column) in (1, len(results)) for column in columns):
+            for index, result in enumerate(results):
+                arguments = tuple(column[index % len(column)] for column in columns)
+                self._learn(result, _Recipe(node.op_type, arguments, attribute(node, "fmod")))
+
+    def _learn(self, size: Size, recipe: _Recipe) -> None:
+        deepest = max(map(self._depth, recipe.arguments))
+        if self._depth(size) > _MAX_DEPTH > deepest:
+            self._recipes[size], self._depths[size] = recipe, deepest + 1
+
+    def _learn_formula(self, size: Size, steps: int) -> None:
+        if isinstance(size, int) or not steps or self._depth(size) <= _MAX_DEPTH:
             return
-        for index, result in enumerate(results):
-            arguments = tuple(column[index % len(column)] for column in columns)
-            depths = [self._depth(argument) for argument in arguments]
-            if self._depth(result) > _MAX_DEPTH > max(depths):
-                self._recipes[result] = _Recipe(node, arguments)
-                self._depths[result] = max(depths) + 1
+        if (step := last_step(size, self._context.opset)) is not None:
+            for argument in step[1]:
+                self._learn_formula(argument, steps - 1)
+            self._learn(size, _Recipe(*step))
 
     def _depth(self, size: Size) -> int:
         return 0 if isinstance(size, int) else self._depths.get(size, _MAX_DEPTH + 1)
@@ -126,10 +142,10 @@ class ShapeBuilder:
             if all(element in vector for element in elements):
                 yield self._gather(formula, vector, nodes)
         if len(elements) == 1 and size in self._recipes:
-            node, arguments = self._recipes[size]
+            op_type, arguments, fmod = self._recipes[size]
             parts = [Formula((argument,), formula.is_scalar) for argument in arguments]
             nodes = 1 + sum(self._plan(part).nodes for part in set(parts))
-            yield _Plan(nodes, lambda: context.like(node, *map(self._build, parts)))
+            yield _Plan(nodes, lambda: context.op(op_type, *map(self._build, parts), fmod=fmod))
 
     def _gather(self, formula: Formula, vector: Sizes, nodes: int) -> _Plan:
         indices = [vector.index(element) for element in formula.elements]

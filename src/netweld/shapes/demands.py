@@ -141,7 +141,7 @@ class Demands:
     def count(self, sizes: Iterable[Size]) -> Size:
         total: Size = 1
         for size in sizes:
-            total = self.capped(total * size)
+            total = self.capped(self.known.product(total, size))
         return total
 
     def disputed(self, followed: Size, other: Size) -> Size:

@@ -89,12 +89,6 @@ class Shapes:
         return [line for line in self._knowledge.demanded.constraints() if line.symbols <= inputs]
 
     @property
-    def data_constraints(self) -> list[Constraint]:
-        """What the main graph demands of sizes that only a run can tell."""
-        inputs = self.input_symbols
-        return [line for line in self._knowledge.demanded.constraints() if line.symbols - inputs]
-
-    @property
     def assumptions(self) -> list[Constraint]:
         return self._knowledge.assumed.constraints()
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import onnx_ir as ir
 
 from netweld.errors import InputError
+from netweld.graph.edit import set_dims
 from netweld.shapes.symbols import real_name
 
 InputShapes = Mapping[str, Sequence[int | str | None]]
@@ -72,9 +73,9 @@ def set_input_shapes(model: ir.Model, input_shapes: InputShapes | None) -> None:
     renamed = {name: next(iter(new)) for name, new in changes.items() if len(new) == 1}
     for value in (*model.graph.inputs, *model.graph.outputs):
         if value in shapes:
-            value.shape = ir.Shape(shapes[value])
+            set_dims(value, shapes[value])
         elif value.shape is not None and any(real_name(dim) in renamed for dim in value.shape):
-            value.shape = ir.Shape([renamed.get(real_name(dim) or "", dim) for dim in value.shape])
+            set_dims(value, [renamed.get(real_name(dim) or "", dim) for dim in value.shape])
 
 
 def _find_input(graph: ir.Graph, name: str) -> ir.Value:

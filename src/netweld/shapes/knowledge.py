@@ -94,6 +94,19 @@ class Knowledge:
     def magnitude(self, size: Size) -> Size:
         return self.maximum(size, -size)
 
+    def product(self, left: Size, right: Size) -> Size:
+        """Remembers that a product of sizes is not negative, which its terms may not show."""
+        result = left * right
+        if dims.bounds(result)[0] < 0 and self.at_least(left, 0) and self.at_least(right, 0):
+            self.note_size(result)
+        return result
+
+    def note_size(self, size: Size) -> None:
+        """The formula counts something, so it is never negative."""
+        if isinstance(size, Dim) and dims.bounds(size)[0] < 0:
+            self._note_never_negative(size)
+            self._proofs.pop(size, None)
+
     def demand(self, constraint: Constraint) -> bool:
         """Record what a node needs; False if it can never be so."""
         return self._learn(constraint) and self.demanded.add(constraint)

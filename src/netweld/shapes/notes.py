@@ -4,6 +4,7 @@ import onnx_ir as ir
 
 from netweld import dims
 from netweld.dims import Size
+from netweld.graph.edit import set_dims
 from netweld.graph.query import graphs_within
 from netweld.shapes.inference import Shapes
 
@@ -23,9 +24,9 @@ def _annotate_value(value: ir.Value, shapes: Shapes) -> None:
         tensor = ir.TensorType(dtype)
         value.type = ir.SequenceType(tensor) if fact.items else tensor
     if shape is not None and value.type is not None:
-        value.shape = ir.Shape([written(size, shapes) for size in shape])
+        set_dims(value, [written(size, shapes) for size in shape])
     elif value.is_graph_output() and value.shape is not None:
-        value.shape = ir.Shape([None] * len(value.shape))  # ONNX's checker asks for a rank
+        set_dims(value, [None] * len(value.shape))  # ONNX's checker asks for a rank
     else:
         value.shape = None
 

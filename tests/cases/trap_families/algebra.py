@@ -37,7 +37,7 @@ def neutral_constant_on_left(r):
 
 @trap
 def relu_then_negative_clip(r):
-    """Merges Relu and Clip bound by bound; with a negative ceiling everything equals the ceiling."""
+    """Merges Relu and Clip bound by bound; under a negative ceiling, all equals the ceiling."""
     return build(
         "(float[8] x) => (float[8] y)", "t = Relu(x); y = Clip(t, lo, hi)", lo=f32(-3), hi=f32(-1)
     ), r.xs((8,))
@@ -84,6 +84,7 @@ def softmax_old_axis(r):
     """Moves a Transpose across an opset-11 Softmax by remapping its axis; that Softmax flattens."""
     return build(
         "(float[2,3,4] x) => (float[#3] y)",
-        "t = Transpose <perm=[1,2,0]> (x); u = Softmax <axis=1> (t); y = Transpose <perm=[2,0,1]> (u)",
+        "t = Transpose <perm=[1,2,0]> (x); u = Softmax <axis=1> (t); "
+        "y = Transpose <perm=[2,0,1]> (u)",
         opset=11,
     ), r.xs((2, 3, 4))

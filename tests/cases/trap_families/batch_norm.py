@@ -31,7 +31,8 @@ def sibling_convs_no_bias(r):
     """Names both new biases after the common input; they differ and need distinct names."""
     return build(
         "(float[1,3,5,5] x) => (float[#4] y)",
-        f"t = Conv(x, w); u = Conv(x, w2); p = {BN}(t, s, o, m, v); q = {BN}(u, s2, o2, m2, v2); y = Mul(p, q)",
+        f"t = Conv(x, w); u = Conv(x, w2); p = {BN}(t, s, o, m, v); "
+        f"q = {BN}(u, s2, o2, m2, v2); y = Mul(p, q)",
         w=r(4, 3, 1, 1),
         w2=r(4, 3, 1, 1),
         **r.bn(4),

@@ -8,7 +8,8 @@ def nchwc_filler_lanes_nan(r):
     """Runs 1/x over zero filler lanes, then 0*inf poisons the next Conv; fillers must stay zero."""
     return blocked(
         r,
-        "a = Mul(t, t); e = Add(a, one); u = Reciprocal(e); q = Div(t, t); p = Mul(u, q); y = Conv(p, w2)",
+        "a = Mul(t, t); e = Add(a, one); u = Reciprocal(e); q = Div(t, t); p = Mul(u, q); "
+        "y = Conv(p, w2)",
         channels=20,
         one=f32(1),
         w2=r(16, 20, 1, 1),
@@ -38,7 +39,8 @@ def nchwc_resize_rounding(r):
     """Lowers any whole-factor nearest Resize to pixel repetition; nearest_mode=ceil shifts it."""
     return blocked(
         r,
-        'y = Resize <mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="ceil"> (t, "", k)',
+        'y = Resize <mode="nearest", coordinate_transformation_mode="asymmetric", '
+        'nearest_mode="ceil"> (t, "", k)',
         k=f32([1, 1, 2, 3]),
     )
 

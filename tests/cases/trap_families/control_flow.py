@@ -7,12 +7,12 @@ from tests.cases.building import BN, build, count, i64, trap
 
 @trap
 def if_captures_conv_output(r):
-    """Misses a reader inside an If branch and fuses through; the branch needs the raw Conv output."""
+    """Misses a reader inside an If branch and fuses; the branch needs the raw Conv output."""
     model = build(
         "(float[1,3,4,4] x, bool c) => (float[#4] y, float[#4] y2)",
         f"""t = Conv(x, w); y = {BN}(t, s, o, m, v)
                       y2 = If(c) <then_branch = a () => (float[#4] p) {{ p = Neg(t) }},
-                                  else_branch = b () => (float[#4] q) {{ q = Mul(t, only_here) }}>""",
+                             else_branch = b () => (float[#4] q) {{ q = Mul(t, only_here) }}>""",
         w=r(4, 3, 3, 3),
         only_here=r(4, 1, 1),
         **r.bn(4),
@@ -25,7 +25,8 @@ def loop_carried_shape_grows(r):
     """Gives a loop-carried value its initial shape; it doubles every trip."""
     return build(
         "(float[2] x) => (float[#1] y, int64[1] s)",
-        """y = Loop(n, go, x) <body = b (int64 i, bool c, float[#1] acc) => (bool c2, float[#1] more) {
+        """y = Loop(n, go, x)
+            <body = b (int64 i, bool c, float[#1] acc) => (bool c2, float[#1] more) {
                         c2 = Identity(c); more = Concat <axis=0> (acc, acc) }>
                     s = Shape(y)""",
         n=i64(2),
@@ -39,7 +40,8 @@ def constant_if_name_clash(r):
 
     def branch(out, value):
         return (
-            f"{out} = If(c) <then_branch = a () => (float[3] p) <float[1] k = {{{value}}}> {{ t = Add(x, k); p = Tanh(t) }},"
+            f"{out} = If(c) <then_branch = a () => (float[3] p) <float[1] k = {{{value}}}> "
+            f"{{ t = Add(x, k); p = Tanh(t) }},"
             " else_branch = b () => (float[3] q) { q = Neg(x) }>"
         )
 
@@ -55,7 +57,10 @@ def twin_ifs_different_bodies(r):
     """Merges two Ifs on the same condition; their bodies differ."""
 
     def branch(out, op):
-        return f"{out} = If(c) <then_branch = a () => (float[3] p) {{ p = {op}(x) }}, else_branch = b () => (float[3] q) {{ q = Neg(x) }}>"
+        return (
+            f"{out} = If(c) <then_branch = a () => (float[3] p) {{ p = {op}(x) }}, "
+            f"else_branch = b () => (float[3] q) {{ q = Neg(x) }}>"
+        )
 
     model = build(
         "(float[3] x, bool c) => (float[3] y)",

@@ -84,7 +84,8 @@ def qdq_two_pairs(r):
     """Merges two QDQ pairs into one finer grid; the first pair's coarse rounding must show."""
     return build(
         "(float[32] x) => (float[32] y)",
-        "a = QuantizeLinear(x, s, zp); b = DequantizeLinear(a, s, zp); c = QuantizeLinear(b, s2, zp); y = DequantizeLinear(c, s2, zp)",
+        "a = QuantizeLinear(x, s, zp); b = DequantizeLinear(a, s, zp); "
+        "c = QuantizeLinear(b, s2, zp); y = DequantizeLinear(c, s2, zp)",
         opset=19,
         ir=9,
         s=f32(0.5),

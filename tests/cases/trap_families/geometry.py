@@ -122,10 +122,11 @@ def pad_wider_than_pool(r):
 
 @trap
 def pad_avgpool_ceil(r):
-    """Merges a Pad into a ceil_mode pool; a window starting in real zeros counts, in padding not."""
+    """Merges a Pad into a ceil_mode pool; a window may start in real zeros, not in padding."""
     return build(
         "(float[1,2,5,5] x) => (float[#4] y)",
-        "t = Pad(x, p); y = AveragePool <kernel_shape=[2,2], strides=[2,2], ceil_mode=1, count_include_pad=1> (t)",
+        "t = Pad(x, p); "
+        "y = AveragePool <kernel_shape=[2,2], strides=[2,2], ceil_mode=1, count_include_pad=1> (t)",
         opset=19,
         ir=9,
         p=PAD1,
@@ -135,7 +136,8 @@ def pad_avgpool_ceil(r):
 def ceil_pool(r, opset):
     return static_and_dynamic(
         r,
-        "y$ = MaxPool <kernel_shape=[2,2], strides=[2,2], pads=[1,1,1,1], ceil_mode=1> ($); s$ = Shape(y$)",
+        "y$ = MaxPool <kernel_shape=[2,2], strides=[2,2], pads=[1,1,1,1], ceil_mode=1> ($); "
+        "s$ = Shape(y$)",
         "float[#4] y$, int64[4] s$",
         [(1, 2, 5, 5), (1, 2, 6, 3)],
         opset=opset,
@@ -181,10 +183,11 @@ def same_lower_stride_dilation(r):
 
 @trap(oracle="reference")
 def same_lower_dilated_pool(r):
-    """Leaves dilation out of a SAME_LOWER pool's pads (ORT's kernel does); the size is ceil(in / stride)."""
+    """Leaves dilation out of a SAME_LOWER pool's pads, as ORT does; the size is ceil(n / s)."""
     return static_and_dynamic(
         r,
-        'y$ = MaxPool <auto_pad="SAME_LOWER", kernel_shape=[3,2], strides=[2,2], dilations=[2,3]> ($); s$ = Shape(y$)',
+        'y$ = MaxPool <auto_pad="SAME_LOWER", kernel_shape=[3,2], strides=[2,2], '
+        "dilations=[2,3]> ($); s$ = Shape(y$)",
         "float[#4] y$, int64[4] s$",
         [(1, 2, 8, 9), (1, 2, 9, 12)],
     )
@@ -203,7 +206,7 @@ def depthwise_multiplier(r):
 
 @trap
 def scale_before_depthwise(r):
-    """Pushes an input scale onto weight axis 1; in a depthwise Conv it belongs on axis 0, repeated."""
+    """Pushes an input scale onto weight axis 1; a depthwise Conv needs it on axis 0, repeated."""
     return build(
         "(float[1,4,5,5] x) => (float[#4] y)",
         "t = Mul(x, k); y = Conv <group=4> (t, w)",

@@ -7,9 +7,10 @@ from tests.cases.building import BN, blocked, build, trap
 
 @trap
 def initializer_input_ir3(r):
-    """Adds folded weights without listing them as inputs; IR 3 requires that, or a newer IR number."""
+    """Adds folded weights without listing them as inputs; IR 3 requires that."""
     return build(
-        "(float[1,3,5,5] x, float[4,3,3,3] w, float[4] s, float[4] o, float[4] m, float[4] v) => (float[#4] y)",
+        "(float[1,3,5,5] x, float[4,3,3,3] w, float[4] s, float[4] o, float[4] m, float[4] v) "
+        "=> (float[#4] y)",
         f"t = Conv(x, w); y = {BN}(t, s, o, m, v)",
         opset=8,
         ir=3,
@@ -20,7 +21,7 @@ def initializer_input_ir3(r):
 
 @trap
 def initializer_input_overridable(r):
-    """Freezes an initializer that is also an input; from IR 4 it is a default the caller may replace."""
+    """Freezes an initializer that is also an input; from IR 4 the caller may replace it."""
     model = build(
         "(float[1,3,5,5] x, float[1,4,1,1] gain) => (float[#4] y)",
         "t = Conv(x, w); y = Mul(t, gain)",

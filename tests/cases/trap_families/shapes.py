@@ -98,7 +98,8 @@ def shape_start_end(r):
     """Folds Shape ignoring start and end; negatives wrap and extremes clamp."""
     return static_and_dynamic(
         r,
-        "a$ = Shape <start=-3, end=-1> ($); b$ = Shape <start=2, end=99> ($); y$ = Concat <axis=0> (a$, b$)",
+        "a$ = Shape <start=-3, end=-1> ($); b$ = Shape <start=2, end=99> ($); "
+        "y$ = Concat <axis=0> (a$, b$)",
         "int64[#1] y$",
         [(2, 3, 4, 5), (1, 6, 2, 3)],
     )
@@ -133,7 +134,8 @@ def int_div_then_mul(r):
     """Cancels (n / 2) * 2 to n; an odd n loses one."""
     return static_and_dynamic(
         r,
-        "s$ = Shape($); d$ = Div(s$, two); e$ = Mul(d$, two); c$ = Slice($, zero, e$); y$ = Shape(c$)",
+        "s$ = Shape($); d$ = Div(s$, two); e$ = Mul(d$, two); c$ = Slice($, zero, e$); "
+        "y$ = Shape(c$)",
         "int64[#1] y$, float[#2] c$",
         [(5, 4), (6, 3)],
         two=i64(2),
@@ -151,7 +153,7 @@ def int_reciprocal_mul(r):
 
 @trap
 def mod_sign(r):
-    """Uses one remainder rule for both; fmod=0 follows the divisor's sign, fmod=1 the dividend's."""
+    """Uses one remainder rule for both; fmod=0 has the divisor's sign, fmod=1 the dividend's."""
     return static_and_dynamic(
         r,
         "s$ = Shape($); n$ = Neg(s$); a$ = Mod(n$, k); b$ = Mod <fmod=1> (n$, k)",

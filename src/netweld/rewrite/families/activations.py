@@ -48,8 +48,11 @@ def fuse_gelu(node: ir.Node, context: Context) -> Outcome:
     argument: Polynomial = {(x,): math.sqrt(0.5)}
     if not exact:
         argument = {(x,): _TANH_SCALE, (x, x, x): _TANH_SCALE * 0.044715}
-    if not matches(polynomial, {(x,): 0.5, term(x, gate.outputs[0]): 0.5}, dtype):
+    product = term(x, gate.outputs[0])
+    sign = math.copysign(1, polynomial[product])  # both gates are odd: Keras writes 1 - Erf(-x)
+    if not matches(polynomial, {(x,): 0.5, product: 0.5 * sign}, dtype):
         return None
+    argument = {factors: sign * number for factors, number in argument.items()}
     if not matches(_argument(gate, x, context), argument, dtype):
         return Declined(f"the argument of {gate.op_type} is not Gelu's")
     if not context.may_use_opset(20):

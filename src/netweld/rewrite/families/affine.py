@@ -10,6 +10,7 @@ from netweld.rewrite.elementwise import AFFINE_OPS, FLOATS, Affine, affine_of
 from netweld.rewrite.families.transposes import permutation
 from netweld.rewrite.layers import LAYER_OPS, Layer, layer_of, layer_producing
 from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
+from netweld.rewrite.steps import ROUNDING_OPS, step_after
 
 _NOT_PER_CHANNEL = Declined("the constant is neither a scalar nor per-channel")
 _LAYOUT_OPS = ("Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
@@ -23,7 +24,8 @@ def fold_affine_into_layer(node: ir.Node, context: Context) -> Outcome:
     The layer is a Conv, ConvTranspose, Gemm or MatMul, and nothing else reads its output. The
     constants are scalar or per-channel, as broadcasting against the output's rank decides.
     Declined where the new weights would overflow or underflow their type, or where copies of
-    shared weights would add more than 1% to the model (at least 16 times the fold limit).
+    shared weights would add more than 1% to the model (at least 16 times the fold limit). A
+    Mul or Div stays in front of Floor, Ceil, Round or a Cast to integers.
     """
     data = [v for v in operands(node) if not v.is_initializer() and constant_tensor(v) is None]
     if not data or (len(data) > 1 and node.op_type != "BatchNormalization"):
@@ -41,8 +43,15 @@ def fold_affine_into_layer(node: ir.Node, context: Context) -> Outcome:
     vectors = affine.per_channel(layer.rank, layer.channel_axis, layer.output_channels)
     if vectors is None:
         return _NOT_PER_CHANNEL
-    folded = layer.followed_by(*vectors, context)
+    folded = _requantizes(node, affine) or layer.followed_by(*vectors, context)
     return folded if isinstance(folded, Declined) else Replacement.of(node, folded)
+
+
+def _requantizes(node: ir.Node, affine: Affine) -> Declined | None:
+    """A layer on whole numbers is exact, and `Round(layer(x) / s)` relies on that."""
+    if node.op_type == "BatchNormalization" or affine.scale is None:
+        return None
+    return step_after(node, *ROUNDING_OPS)
 
 
 @rule(*LAYER_OPS)
@@ -131,7 +140,7 @@ def fold_affine_into_distant_layer(node: ir.Node, context: Context) -> Outcome:
         value = operands(reader)[0]
         layer = layer_producing(value, context)
         if isinstance(layer, Layer) and use_count(value) == 1:
-            folded = _fold_along(affine, axis, layer, context)
+            folded = _requantizes(node, affine) or _fold_along(affine, axis, layer, context)
             if not isinstance(folded, ir.Value):
                 return folded
             context.place_draft(before=reader)

@@ -9,6 +9,7 @@ from netweld.graph.query import Array, is_op, use_count
 from netweld.rewrite.context import Context
 from netweld.rewrite.elementwise import AFFINE_OPS, Affine, affine_of
 from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
+from netweld.rewrite.steps import ROUNDING_OPS, THRESHOLD_OPS, step_after
 
 _OUT_OF_RANGE = Declined("the merged constants would leave the range of their type")
 
@@ -18,7 +19,8 @@ def merge_affine_chain(node: ir.Node, context: Context) -> Outcome:
     """(x * a + b) * c + d  ->  x * (a * c) + (b * c + d)
 
     A chain with a BatchNormalization in it becomes that one op, if all constants are per-channel.
-    Floating point only, and never where a large shift rounds on purpose.
+    Floating point only, never where a large shift rounds on purpose, and never in front of an op
+    such as Floor, Less or a Cast to integers, where the last bit decides.
     """
     if not any(context.producer(value, *AFFINE_OPS) for value in node.inputs):
         return None
@@ -28,11 +30,13 @@ def merge_affine_chain(node: ir.Node, context: Context) -> Outcome:
         inner = affine_of(source, context)
         if source is None or inner is None:
             return None
-        if inner.cancels_digits():
-            return Declined("a shift is large enough to cancel significant digits")
+        if declined := step_after(node, *ROUNDING_OPS, *THRESHOLD_OPS):
+            return declined
         if _merged_elements(inner, whole) > _affordable_elements(inner, whole, context):
             return Declined("the merged constants would be larger than the fold limit allows")
         with np.errstate(all="ignore"):
+            if inner.cancels_digits() or inner.swallows_shift_of(whole):
+                return Declined("a shift is large enough to cancel significant digits")
             whole = inner.then(whole)
         chain.append(source)
         norm = next((link for link in chain if is_op(link, "BatchNormalization")), None)

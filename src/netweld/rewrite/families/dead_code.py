@@ -4,7 +4,14 @@ import onnx_ir as ir
 
 from netweld.graph.query import is_sparse, use_count
 from netweld.rewrite.context import Context
-from netweld.rewrite.registry import ANY_OP, Outcome, Replacement, is_pure, rule
+from netweld.rewrite.registry import (
+    ANY_OP,
+    CALLS_PURE_FUNCTION,
+    Outcome,
+    Replacement,
+    is_pure,
+    rule,
+)
 
 
 @rule(ANY_OP)
@@ -14,6 +21,18 @@ def remove_dead_nodes(node: ir.Node, context: Context) -> Outcome:
     A custom op may have side effects, so it stays. So does every graph input.
     """
     return None if any(map(use_count, node.outputs)) or not is_pure(node) else Replacement()
+
+
+@rule(scope="graph")
+def remove_dead_calls(node: ir.Node, context: Context) -> Outcome:
+    """a call of a local function, read by nothing  ->  nothing
+
+    The function holds no custom op. Its definition stays.
+    """
+    assert node.graph is not None
+    calls = (call for call in node.graph if call.domain and not any(map(use_count, call.outputs)))
+    dead = [call.outputs[0] for call in calls if CALLS_PURE_FUNCTION in call.meta and call.outputs]
+    return Replacement({value: value for value in dead}) if dead else None
 
 
 @rule(scope="graph")

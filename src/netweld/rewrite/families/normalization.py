@@ -1,12 +1,15 @@
 """Layer normalization."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
 from netweld.graph.query import (
+    Array,
     attribute,
+    constant_array,
     constant_tensor,
     input_at,
     is_op,
@@ -19,8 +22,21 @@ from netweld.rewrite.context import Context
 from netweld.rewrite.elementwise import AFFINE_OPS, Affine, affine_of, float_constant, float_scalar
 from netweld.rewrite.facts import as_ints
 from netweld.rewrite.families.activations import FUSED_TYPES
-from netweld.rewrite.polynomial import expand
 from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
+
+_READ_ELSEWHERE = Declined("an intermediate result is also read elsewhere")
+
+
+class _Deviation(NamedTuple):
+    """Sqrt(mean(d * d) + epsilon), where d = x - mean(x)."""
+
+    x: ir.Value
+    mean: ir.Node
+    centered: ir.Value
+    square: ir.Node
+    variance: ir.Node
+    epsilon: float
+    root: ir.Value
 
 
 @rule("Div", "Mul")
@@ -30,36 +46,116 @@ def fuse_layer_normalization(node: ir.Node, context: Context) -> Outcome:
     Both means keep their axes, which are the last ones and of known size.
     """
     for centered, root in _quotients(node, context):
-        subtraction = context.producer(centered, "Sub")
-        variance, epsilon = _variance_under(root, context)
-        if subtraction is None or variance is None:
+        deviation = _deviation(root, context)
+        if deviation is None or deviation.centered is not centered:
             continue
-        x, mean = operands(subtraction)[0], context.producer(subtraction.inputs[1], "ReduceMean")
-        square = context.producer(variance.inputs[0], "Pow", "Mul")
-        if mean is None or mean.inputs[0] is not x or square is None:
-            continue
-        if expand(square.outputs[0], context) != {(centered, centered): 1.0}:
-            continue
-        shape, dtype = context.facts.shape(x), context.facts.dtype(x)
-        if shape is None or dtype is None or dtype not in FUSED_TYPES:
-            continue
-        if not context.facts.same_shape(x, node.outputs[0]):
-            continue
-        count = _trailing_axes(mean, len(shape), context)
-        if count is None or count != _trailing_axes(variance, len(shape), context):
-            return Declined("the means do not both keep and cover the last axes")
-        if (normalized := as_ints(shape[-count:])) is None:
-            return Declined("the size of the normalized axes is not known")
-        if not is_read_only_by(centered, node, square) or use_count(root.outputs[0]) != 1:
-            return Declined("an intermediate result is also read elsewhere")
-        if not context.may_use_opset(17):
-            return Declined("LayerNormalization needs opset 17; pass --opset 17")
+        normalized = _normalized_shape(deviation, node, context)
+        if not isinstance(normalized, tuple):
+            return normalized
+        dtype = context.facts.dtype(deviation.x)
+        assert dtype is not None
         if not _affords_scale(node, math.prod(normalized), dtype, context):
             return Declined("the scale that the op requires is larger than the fold limit")
-        ones = context.constant(np.ones(normalized, dtype.numpy()))
-        fused = context.op("LayerNormalization", x, ones, axis=-count, epsilon=epsilon)
-        return Replacement.of(node, context.needing_opset(fused, 17))
+        return _fused(node, deviation, [np.ones(normalized, dtype.numpy())], context)
     return None
+
+
+@rule("Add")
+def fuse_distributed_layer_normalization(node: ir.Node, context: Context) -> Outcome:
+    """x * k + (b - mean(x) * k), k = g / Sqrt(variance + eps)  ->  LayerNormalization(x, g, b)
+
+    This is how TensorFlow spells it. From opset 17.
+    """
+    for first, second in (node.inputs, node.inputs[::-1]):
+        scaled, shift = context.producer(first, "Mul"), context.producer(second, "Sub")
+        moved = context.producer(shift.inputs[1], "Mul") if shift else None
+        if scaled is None or shift is None or moved is None:
+            continue
+        shared = next((value for value in scaled.inputs if value in moved.inputs), None)
+        if (factor := context.producer(shared, "Mul", "Div")) is None:
+            continue
+        for gain, root in _quotients(factor, context):
+            found = _deviation(root, context)
+            if found is None or set(scaled.inputs) != {found.x, shared}:
+                continue
+            if set(moved.inputs) != {found.mean.outputs[0], shared}:
+                continue
+            normalized = _normalized_shape(found, node, context)
+            if not isinstance(normalized, tuple):
+                return normalized
+            vectors = [_stored_as(value, normalized) for value in (gain, shift.inputs[0])]
+            if vectors[0] is None or vectors[1] is None:
+                return Declined("the scale and the bias are not constants of the normalized shape")
+            if any(use_count(inner.outputs[0]) > 1 for inner in (scaled, shift, moved)):
+                return _READ_ELSEWHERE
+            return _fused(node, found, [vectors[0], vectors[1]], context)
+    return None
+
+
+def _stored_as(value: ir.Value | None, shape: tuple[int, ...]) -> Array | None:
+    array = constant_array(value)
+    if array is None or array.size != math.prod(shape) or array.shape[-len(shape) :] != shape:
+        return None
+    return array.reshape(shape)
+
+
+def _deviation(root: ir.Node, context: Context) -> _Deviation | None:
+    variance, epsilon = _variance_under(root, context)
+    square = context.producer(variance.inputs[0], "Pow", "Mul") if variance else None
+    if variance is None or square is None:
+        return None
+    centered = operands(square)[0]
+    subtraction = context.producer(centered, "Sub")
+    mean = context.producer(subtraction.inputs[1], "ReduceMean") if subtraction else None
+    if subtraction is None or mean is None or mean.inputs[0] is not subtraction.inputs[0]:
+        return None
+    if not _is_square(square):
+        return None
+    x = operands(mean)[0]
+    return _Deviation(x, mean, centered, square, variance, epsilon, root.outputs[0])
+
+
+def _is_square(node: ir.Node) -> bool:
+    if node.op_type == "Mul":
+        return node.inputs[0] is node.inputs[1]
+    exponent = constant_array(node.inputs[1])
+    return exponent is not None and exponent.size == 1 and exponent.item() == 2
+
+
+def _normalized_shape(
+    deviation: _Deviation, node: ir.Node, context: Context
+) -> tuple[int, ...] | Declined | None:
+    """The guards that all spellings share. `node` gives the result."""
+    shape = context.facts.shape(deviation.x)
+    if shape is None or context.facts.dtype(deviation.x) not in FUSED_TYPES:
+        return None
+    if not context.facts.same_shape(deviation.x, node.outputs[0]):
+        return None
+    count = _trailing_axes(deviation.mean, len(shape), context)
+    if count is None or count != _trailing_axes(deviation.variance, len(shape), context):
+        return Declined("the means do not both keep and cover the last axes")
+    if (normalized := as_ints(shape[-count:])) is None:
+        return Declined("the size of the normalized axes is not known")
+    if not is_read_only_by(deviation.centered, node, deviation.square):
+        return _READ_ELSEWHERE
+    if use_count(deviation.root) != 1:
+        return _READ_ELSEWHERE
+    if not context.may_use_opset(17):
+        return Declined("LayerNormalization needs opset 17; pass --opset 17")
+    return normalized
+
+
+def _fused(
+    node: ir.Node, deviation: _Deviation, constants: list[Array], context: Context
+) -> Replacement:
+    fused = context.op(
+        "LayerNormalization",
+        deviation.x,
+        *map(context.constant, constants),
+        axis=-constants[0].ndim,
+        epsilon=deviation.epsilon,
+    )
+    return Replacement.of(node, context.needing_opset(fused, 17))
 
 
 def _affords_scale(node: ir.Node, elements: int, dtype: ir.DataType, context: Context) -> bool:
@@ -72,19 +168,26 @@ def _affords_scale(node: ir.Node, elements: int, dtype: ir.DataType, context: Co
 
 
 def _quotients(node: ir.Node, context: Context) -> list[tuple[ir.Value, ir.Node]]:
-    """The ways to read the node as a value divided by the result of a Sqrt."""
+    """The ways to read the node as a value divided by a square root, and the root's node."""
     left, right = operands(node)
-    pairs: list[tuple[ir.Value, ir.Value | None]] = [(left, right)]
-    if node.op_type == "Mul":
-        pairs = [(left, _inverted(right, context)), (right, _inverted(left, context))]
-    return [(a, root) for a, b in pairs if (root := context.producer(b, "Sqrt")) is not None]
+    if node.op_type == "Div":
+        pairs = [(left, _root(right, 0.5, context))]
+    else:
+        pairs = [(left, _inverse_root(right, context)), (right, _inverse_root(left, context))]
+    return [(value, root) for value, root in pairs if root is not None]
 
 
-def _inverted(value: ir.Value, context: Context) -> ir.Value | None:
+def _root(value: ir.Value | None, exponent: float, context: Context) -> ir.Node | None:
+    node = context.producer(value, "Sqrt", "Pow")
+    found = 0.5 if node is None or node.op_type == "Sqrt" else float_scalar(node.inputs[1])
+    return node if found == exponent else None
+
+
+def _inverse_root(value: ir.Value, context: Context) -> ir.Node | None:
     node = context.producer(value, "Reciprocal", "Div")
     if node is None or (node.op_type == "Div" and float_scalar(node.inputs[0]) != 1):
-        return None
-    return node.inputs[-1]
+        return _root(value, -0.5, context)
+    return _root(node.inputs[-1], 0.5, context)
 
 
 def _variance_under(root: ir.Node, context: Context) -> tuple[ir.Node | None, float]:

@@ -39,7 +39,7 @@ def _equal(site: Site, left: Size, right: Size) -> Size:
 _ON_INTEGERS: dict[str, Callable[..., Size | None]] = {
     "Add": lambda site, a, b: a + b,
     "Sub": lambda site, a, b: a - b,
-    "Mul": lambda site, a, b: a * b,
+    "Mul": lambda site, a, b: site.known.product(a, b),
     "Div": lambda site, a, b: elements.truncating_div(site.known, a, b),
     "Mod": _mod,
     "Pow": _pow,

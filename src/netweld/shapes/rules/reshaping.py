@@ -69,7 +69,9 @@ def _remaining(site: Site, source: Shape, given: list[Size]) -> Size:
         else:
             divisors.append(size)
     site.check(0 not in divisors, "a -1 beside a 0 in its target has no single solution")
-    return site.divide(site.count(left), site.count(divisors), "the number of elements left for -1")
+    size = site.divide(site.count(left), site.count(divisors), "the number of elements left for -1")
+    site.known.note_size(size)
+    return size
 
 
 @rule("Flatten")
