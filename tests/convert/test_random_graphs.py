@@ -1,4 +1,4 @@
-"""Random graphs of ops that move axes about, optimized and converted, against LiteRT."""
+"""Random graphs of ops that move axes about, optimized, converted and compiled, against LiteRT."""
 
 import numpy as np
 import pytest
@@ -86,3 +86,5 @@ def test_optimized_and_converted_agree_with_litert(seed, tmp_path):
     proto = result.to_proto()
     feeds = {entry.name: array for entry, array in zip(proto.graph.input, inputs, strict=True)}
     assert_agrees(run_ort(proto, feeds), expected)
+    if seed < 20:
+        assert_agrees(netweld.compile(data, threads=1).run(None, feeds), expected)

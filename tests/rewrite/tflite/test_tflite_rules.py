@@ -445,3 +445,12 @@ def test_circle2circle_switches():
     assert rules_for_flag("--colour") is None
     with pytest.raises(UnsupportedError, match="--fuse_instnorm"):
         rules_for_flag("--fuse_instnorm")
+
+
+def test_duplicate_buffers_are_shared_across_subgraphs():
+    net = Net()
+    for _ in range(3):
+        net.graph.outputs = [net.op("MAXIMUM", net.input(3), [1.0, 2.0, 3.0])]
+        net.start_subgraph()
+    graphs = unpack(formats.tflite.write(netweld.optimize(net.finish()).model, ".tflite")).subgraphs
+    assert len({graph.tensors[1].buffer for graph in graphs[:3]}) == 1

@@ -4,7 +4,13 @@ import hashlib
 
 import onnx_ir as ir
 
-from netweld.formats.tflite.records import DOMAIN, Buffer, operator_record, tensor_record
+from netweld.formats.tflite.records import (
+    DOMAIN,
+    Buffer,
+    operator_record,
+    subgraph_record,
+    tensor_record,
+)
 from netweld.graph.query import use_count
 from netweld.rewrite.context import Context
 from netweld.rewrite.registry import ANY_OP, Outcome, Replacement, pure_ops, rule
@@ -56,10 +62,13 @@ def share_tflite_buffers(node: ir.Node, context: Context) -> Outcome:
     Across subgraphs too. Variables keep their own.
     """
     file = file_of(context)
-    earlier = file.graphs[: file.graphs.index(context.root) + 1]
+    last = next(graph for graph in reversed(file.graphs) if len(graph) and not _is_frozen(graph))
+    if context.root is not last:
+        return None  # once for the whole file, since it reads every weight
+    graphs = [graph for graph in file.graphs if not _is_frozen(graph)]
     first_with: dict[bytes, Buffer] = {}
     shared = 0
-    for record in (tensor_record(v) for graph in earlier for v in graph.initializers.values()):
+    for record in (tensor_record(v) for graph in graphs for v in graph.initializers.values()):
         if record.buffer.data is None or record.table.get("external_buffer"):
             continue
         kept = first_with.setdefault(_digest(record.buffer), record.buffer)
@@ -72,6 +81,10 @@ def share_tflite_buffers(node: ir.Node, context: Context) -> Outcome:
     }
     file.spare_buffers -= spare_copies
     return Replacement() if shared or spare_copies else None
+
+
+def _is_frozen(graph: ir.Graph) -> bool:
+    return subgraph_record(graph).frozen_because is not None
 
 
 def _digest(buffer: Buffer) -> bytes:
