@@ -233,6 +233,8 @@ def test_refusal(case, tmp_path, cli):
         flags = [] if command == "optimize" else ["-o"]
         assert cli(command, source, *flags, output) == (1, "", f"error: {message}\n")
         assert output.read_bytes() == b"earlier"
+    assert cli("export", source, tmp_path / "library") == (1, "", f"error: {message}\n")
+    assert not (tmp_path / "library").exists()
 
 
 def test_nesting_at_the_limit_is_accepted():
