@@ -61,7 +61,8 @@ def plan_library(
     _refuse_open_sizes(program)
     _refuse_host_steps(program)
     (stage,) = program.body.stages
-    host, value = HostSteps(program, weights, load), Evaluator(sizes := {})
+    sizes: dict[str, int] = {}
+    host, value = HostSteps(program, weights, load), Evaluator(sizes)
     inputs = [_tensor(port, host, value) for port in program.inputs]
     outputs = [_tensor(port, host, value) for port in program.body.results]
     names = [signature.name for signature in program.output_signatures]

@@ -1,6 +1,6 @@
 """The cold path of compiling: a model's way from its file to object code."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -80,7 +80,7 @@ def generate(
         if value not in frozen:
             del graph.initializers[value.name or ""]
             value.const_value = None
-    fixed: Mapping[str, tuple[int, ...]] = dict(variant.shapes)
+    fixed: dict[str | None, tuple[int, ...]] = dict(variant.shapes)
     for value in graph.inputs:
         value.shape = ir.Shape(fixed[value.name]) if value.name in fixed else value.shape
     inputs = [_signature(value) for value in graph.inputs if value not in defaults]

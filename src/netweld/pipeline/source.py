@@ -166,7 +166,7 @@ def snapshot(model: ModelSource | Source) -> Source:
     if isinstance(model, str | os.PathLike):
         return _file_source(Path(model))
     is_bytes = isinstance(model, bytes | bytearray | memoryview)
-    content = bytes(model) if is_bytes else _serialized(model)  # type: ignore[arg-type]
+    content = bytes(model) if is_bytes else _serialized(model)
     return MemorySource(content, {}, hashlib.sha256(content).hexdigest())
 
 

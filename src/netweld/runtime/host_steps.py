@@ -26,7 +26,8 @@ class HostSteps:
 
     def prepare(self, stage: Stage, sizes: dict[str, int], arrays: Arrays) -> Arrays:
         """Check the stage's guards, and give what it computes once per set of sizes."""
-        value, arrays, prepared = Evaluator(sizes), dict(arrays), {}
+        value, arrays = Evaluator(sizes), dict(arrays)
+        prepared: Arrays = {}
         for item in stage.prepared:
             if isinstance(item, Guard):
                 _check(item, value)

@@ -22,7 +22,7 @@ if hasattr(os, "register_at_fork"):
 def address_of(array: Array) -> int:
     """Several times as fast as `array.ctypes`, unless the array is read-only or empty."""
     try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
     except (TypeError, ValueError):
         return array.ctypes.data
 

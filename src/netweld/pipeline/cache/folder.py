@@ -9,8 +9,9 @@ import time
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
+from io import BufferedReader
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from netweld.errors import InputError
 
@@ -37,7 +38,7 @@ def limit_bytes() -> int:
     return int(text) * 10**6
 
 
-def open_file(name: str) -> BinaryIO:
+def open_file(name: str) -> BufferedReader:
     """Marks the file as used. Entries hold code, so another user's are not trusted."""
     if not limit_bytes():
         raise FileNotFoundError("the cache is turned off")
@@ -51,7 +52,7 @@ def open_file(name: str) -> BinaryIO:
 
 def write_file(name: str, parts: Iterable[Any]) -> None:
     """There is no fsync: readers check what they read, so a crash loses only this file."""
-    views = list(map(memoryview, parts))
+    views = [memoryview(part) for part in parts]
     size, folder = sum(view.nbytes for view in views), location()
     if size > limit_bytes():
         return

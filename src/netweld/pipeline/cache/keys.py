@@ -5,8 +5,8 @@ import os
 import time
 from functools import cache
 from importlib.util import find_spec
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
 
 from netweld.pipeline.cache import folder
 
@@ -25,7 +25,7 @@ def stamp(status: os.stat_result) -> tuple[int, ...]:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def file_digest(file: BinaryIO) -> str:
+def file_digest(file: BufferedReader) -> str:
     """The SHA-256 of a file that is open at its start, or the note of an earlier one."""
     status, now = os.fstat(file.fileno()), time.time_ns()
     key = digest_of("file", stamp(status))
@@ -34,7 +34,7 @@ def file_digest(file: BinaryIO) -> str:
     noted = status.st_size >= _NOTED_BYTES and now - status.st_ctime_ns > _SETTLED_NANOSECONDS
     if noted and (note := folder.read_note(key)):
         return note.decode()
-    digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+    digest = hashlib.file_digest(file, "sha256").hexdigest()
     if noted:
         folder.write_note(key, digest.encode())
     return digest
