@@ -58,6 +58,10 @@ class Code:
         value = self._scopes[depth].known[text] = self.emit(text, dtype, lanes, depth)
         return value
 
+    def fence(self) -> None:
+        """From here on, no load leaves the current scope."""
+        self._scopes[-1].conditional = True
+
     def index(self, value: Value) -> Index:
         return Index(self, ((value, 1),))
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from netweld.codegen.function import Function
+from netweld.codegen.kernels.chain import emit_chain
 from netweld.codegen.kernels.gemm import emit_gemm
 from netweld.codegen.kernels.movement import emit_map, emit_shuffle, emit_transpose
 from netweld.codegen.kernels.reduce import emit_reduce
@@ -22,6 +23,7 @@ _EMITTERS: dict[type[kernels.Kernel], Callable[[Function, Any], None]] = {
     kernels.Gemm: emit_gemm,
     kernels.Winograd: emit_winograd,
     kernels.Sliding: emit_sliding,
+    kernels.Chain: emit_chain,
 }
 _PARAMETERS = "ptr %arguments, ptr %bases, i64 %first, i64 %last, ptr %scratch"
 

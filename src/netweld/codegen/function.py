@@ -44,7 +44,9 @@ class Function(VectorCode):
         self._words = 0
         self._sizes: dict[Size, Int] = {}
         self._pointers: dict[Address, Value] = {}
-        self._written: set[View] = set()
+        # Buffers that lie in scratch memory instead.
+        self.relocated: dict[int, Value] = {}
+        self._written: set[int] = set()
 
     def _word(self) -> Value:
         address = self.advance(Value("%arguments", "pointer"), self._words, "int64")
@@ -69,6 +71,8 @@ class Function(VectorCode):
 
     def start(self, view: View) -> Value:
         """The address of the view's first element."""
+        if view.buffer in self.relocated:
+            return self.advance(self.relocated[view.buffer], self.size(view.offset))
         address = Address(view.buffer, view.offset * ITEM_BYTES[view.dtype])
         if address not in self._pointers:
             self.arguments.append(address)
@@ -116,11 +120,11 @@ class Function(VectorCode):
     def read(self, view: View, point: Point, shift: Value | None = None) -> Value:
         """A scalar where all lanes are the same. `shift` is an offset in elements."""
         pointer, vector, mask = self._access(view, point, shift)
-        fixed = view not in self._written  # or the load could rise above the loop that stores
+        fixed = view.buffer not in self._written  # or the load could rise above its store
         return self.load(pointer, view.dtype, vector=vector, mask=mask, fixed=fixed)
 
     def write(self, view: View, point: Point, value: Value) -> None:
-        self._written.add(view)
+        self._written.add(view.buffer)
         pointer, vector, mask = self._access(view, point)
         if vector:
             self.store(pointer, self.splat(value), mask)
@@ -164,9 +168,15 @@ class Function(VectorCode):
                 for position, chunk, extent in zip(task, nest.chunks, extents, strict=True)
             ]
 
-    def chunk(self, position: Int, chunk: int, extent: Size) -> tuple[Int, Int]:
-        first, last = position * chunk, (position + 1) * chunk
-        return first, last if extent % chunk == 0 else self.minimum(last, self.size(extent))
+    def chunk(self, position: Int, chunk: Size, extent: Size) -> tuple[Int, Int]:
+        first, last = position * self.size(chunk), (position + 1) * self.size(chunk)
+        is_whole = isinstance(chunk, int) and extent % chunk == 0
+        return first, last if is_whole else self.minimum(last, self.size(extent))
+
+    def pixels(self, shape: Shape, first: Int, last: Int) -> Iterator[list[Int]]:
+        """The loop over a range of positions, numbered straight through these axes."""
+        for number in self.range(first, last):
+            yield unravel(number, self.sizes(shape))
 
     def points(self, shape: Shape, nest: Nest) -> Iterator[Point]:
         """The loops over tasks and over every vector in them. Vectors run along the last axis."""

@@ -1,24 +1,18 @@
 """Schedules fused ops, cuts them into stages, and decides where each buffer lives."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import fields
 
 from netweld.errors import UnsupportedError
 from netweld.graph.query import Array
 from netweld.limits import MAX_TENSOR_BYTES
+from netweld.lower.accesses import accesses
+from netweld.lower.chains import chained
 from netweld.lower.op import Op, buffers_read, buffers_written
 from netweld.lower.schedule.loops import schedule_loop
 from netweld.lower.schedule.setting import Setting
 from netweld.lower.walk import Draft
 from netweld.program.arrays import LINE_BYTES, aligned_bytes, whole_lines
-from netweld.program.kernels import Kernel
 from netweld.program.program import Block, Branch, Buffer, HostStep, Stage, Step
-from netweld.program.view import View
-
-
-def _views(kernel: Kernel) -> Iterator[View]:
-    yield from (v for f in fields(kernel) if isinstance(v := getattr(kernel, f.name), View))
 
 
 class Linker:
@@ -45,7 +39,7 @@ class Linker:
             stage.steps.append(
                 Step(op.name, part.algorithm, op.origins, part.flops, part.cycles, part.kernel)
             )
-            self._use({view.buffer for view in _views(part.kernel)}, stage)
+            self._use({access.view.buffer for access in accesses(part.kernel)}, stage)
         self._use(buffers_read(op) | buffers_written(op), stage)
 
     def block(self, draft: Block) -> Block:
@@ -87,7 +81,12 @@ class Linker:
                 root in brought or (root in made and self._home(root) == "array")
             ):
                 stage.releases.append(root)
+        for stage in stages:
+            stage.steps = chained(self.setting, stage.steps, self._in_arena)
         return Block(stages, draft.results)
+
+    def _in_arena(self, root: int) -> bool:
+        return self._home(root) == "arena"
 
     def _home(self, root: int) -> str:
         region, users = self.memory.regions[root], self._users.get(root, {None})

@@ -11,6 +11,9 @@ from netweld.program.expression import Expr
 from netweld.program.view import View
 from netweld.program.winograd import Scheme
 
+# A sliding window that is wider takes its taps in a loop.
+UNROLLED_TAPS = 11
+
 
 @dataclass(frozen=True)
 class Nest:
@@ -105,7 +108,8 @@ class Gemm(Kernel):
 
     Packed weights have the axes (*outer, rest), with rest in reading order: panel, tap, input
     channel, block, lane. Otherwise they are (*outer, tap, input channel, output channel), blocked.
-    A task is `chunk` pixels of one panel. A `prologue` computes the source into scratch memory.
+    A task is `chunk` pixels of one panel; `by_rows`, it is whole rows and no tile spans two.
+    A `prologue` computes the source into scratch memory.
     `prefetch` is the number of cache lines of the next panel that one unrolled step asks for.
     """
 
@@ -115,10 +119,19 @@ class Gemm(Kernel):
     windows: tuple[Window, ...]
     padded: bool
     tile: Tile
-    chunk: int
+    chunk: Size
     panels_outermost: bool
+    by_rows: bool
     prefetch: int = 0
     prologue: Expr | None = None
+
+    @property
+    def pixel_axes(self) -> range:
+        return range(self.output.rank - 1 - len(self.windows), self.output.rank - 1)
+
+    @property
+    def is_pointwise(self) -> bool:
+        return not self.padded and all(window == Window() for window in self.windows)
 
 
 @dataclass(frozen=True)
@@ -155,3 +168,19 @@ class Sliding(Kernel):
     nest: Nest
     weights: View | None = None
     mix: int = 1
+
+
+@dataclass(frozen=True)
+class Chain(Kernel):
+    """Kernels run one after another on a `band` of pixels, which stays in one core's cache.
+
+    All but the last axis of each part's output count as `outer` runs of `pixels`, and a task is
+    a band of one run. The `private` buffers hold only that band, in scratch memory: each comes
+    with its floats per pixel step and in all.
+    """
+
+    parts: tuple[Kernel, ...]
+    outer: Size
+    pixels: Size
+    band: Size
+    private: tuple[tuple[int, Size, Size], ...]

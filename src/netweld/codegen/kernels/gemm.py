@@ -23,31 +23,52 @@ class _Emitter:
     def __init__(self, f: Function, kernel: Gemm) -> None:
         self.f, self.kernel, self.epilogue = f, kernel, Epilogue(kernel)
         self.channel_axis = kernel.output.rank - 1
-        self.axes = range(self.channel_axis - len(kernel.windows), self.channel_axis)
+        self.axes = kernel.pixel_axes
         self.pixel_shape = [kernel.output.shape[axis] for axis in self.axes]
         self.depth = f.size(kernel.source.shape[-1])
         self.steps = self.depth * math.prod(window.size for window in kernel.windows)
-        pointwise = all((w.size, w.stride, w.before) == (1, 1, 0) for w in kernel.windows)
-        self.pointwise = pointwise and not kernel.padded
-        self.staged: Value | None = None
+        self.blocks = ceil_div(kernel.output.shape[-1], f.lanes)
+        self.staged_step = (kernel.chunk // 2 * 2 + 1) * f.lanes
+        staged_floats = ceil_div(kernel.source.shape[-1], f.lanes) * self.staged_step
+        self.staged = f.scratch(staged_floats) if kernel.prologue else None
         self.outer: Sequence[Int] = ()
         self.first: Int = 0
 
     def emit(self) -> None:
         f, kernel = self.f, self.kernel
-        pixels, blocks = product(self.pixel_shape), ceil_div(kernel.output.shape[-1], f.lanes)
-        chunks, panels = ceil_div(pixels, kernel.chunk), ceil_div(blocks, kernel.tile.blocks[0])
+        pixels = product(self.pixel_shape)
+        chunks = ceil_div(pixels, kernel.chunk)
+        panels = ceil_div(self.blocks, kernel.tile.blocks[0])
         outer_shape = kernel.output.shape[: self.axes.start]
         order = -1 if kernel.panels_outermost else 1
         for task in f.tasks([*outer_shape, *[chunks, panels][::order]]):
             self.outer, (chunk, panel) = task[:-2], task[-2:][::order]
             self.first, last = f.chunk(chunk, kernel.chunk, pixels)
             if kernel.prologue is not None:
-                self.stage(Formula(kernel.prologue), last)
-            block_range = f.chunk(panel, kernel.tile.blocks[0], blocks)
-            for block, width in f.pieces(*block_range, kernel.tile.blocks):
-                for pixel, height in f.pieces(self.first, last, kernel.tile.rows):
-                    self.tile(pixel, height, block, width)
+                with f.when(f.scratch_is_stale(self.first)):
+                    self.stage(Formula(kernel.prologue), last)
+            self.panels(*f.chunk(panel, kernel.tile.blocks[0], self.blocks), last)
+
+    def emit_band(self, outer: Int, first: Int, last: Int) -> None:
+        f, kernel = self.f, self.kernel
+        self.outer = unravel(outer, f.sizes(kernel.output.shape[: self.axes.start]))
+        self.first = first
+        if kernel.prologue is not None:
+            self.stage(Formula(kernel.prologue), last)
+        self.panels(0, f.size(self.blocks), last)
+
+    def panels(self, first_block: Int, last_block: Int, last: Int) -> None:
+        f, tile = self.f, self.kernel.tile
+        *rows, columns = f.sizes(self.pixel_shape)
+        for block, width in f.pieces(first_block, last_block, tile.blocks):
+            if not self.kernel.by_rows:
+                for pixel, height in f.pieces(self.first, last, tile.rows):
+                    self.tile(pixel, self.coordinates(pixel, height), block, width)
+                continue
+            for row in f.range(self.first // columns, last // columns):
+                for column, height in f.pieces(0, columns, tile.rows):
+                    positions = [[*unravel(row, rows), column + i] for i in range(height)]
+                    self.tile(row * columns + column, positions, block, width)
 
     def point(self, pixel: Int, coordinates: Sequence[Int], block: Int, count: Int | None) -> Point:
         position = [*self.outer, *coordinates, block]
@@ -71,17 +92,17 @@ class _Emitter:
         return found
 
     def stage(self, prologue: Formula, last: Int) -> None:
-        """Compute this chunk's source, unless the task before already has."""
-        f, kernel = self.f, self.kernel
-        channels = kernel.source.shape[-1]
-        blocks = ceil_div(channels, f.lanes)
-        self.staged = f.scratch(blocks * (kernel.chunk + 1) * f.lanes)
-        with f.when(f.scratch_is_stale(self.first)):
-            for block, pixel in f.ranges([(0, f.size(blocks)), (self.first, last)]):
-                count = f.lanes_left(channels, block)
-                value = prologue.at(f, self.point(pixel, *self.coordinates(pixel), block, count))
-                place = (block * (kernel.chunk + 1) + pixel - self.first) * f.lanes
-                f.store(f.advance(self.staged, place), f.splat(value))
+        """Compute this chunk's source."""
+        f, channels = self.f, self.kernel.source.shape[-1]
+        for block, pixel in f.ranges([(0, f.size(ceil_div(channels, f.lanes))), (self.first, last)]):
+            count = f.lanes_left(channels, block)
+            value = prologue.at(f, self.point(pixel, *self.coordinates(pixel), block, count))
+            f.store(self.staged_at(pixel, block), f.splat(value))
+
+    def staged_at(self, pixel: Int, block: Int = 0) -> Value:
+        assert self.staged is not None
+        place = block * self.f.size(self.staged_step) + (pixel - self.first) * self.f.lanes
+        return self.f.advance(self.staged, place)
 
     def panel(self, pixel: Int, block: Int, width: int) -> Panel:
         f, kernel, weights = self.f, self.kernel, self.kernel.weights
@@ -101,16 +122,13 @@ class _Emitter:
         ahead = f.advance(start, size + f.minimum(done, size))
         return Panel(start, width * f.lanes, f.lanes, ahead, kernel.prefetch)
 
-    def tile(self, pixel: Int, height: int, block: Int, width: int) -> None:
-        f = self.f
+    def tile(self, pixel: Int, positions: list[list[Int]], block: Int, width: int) -> None:
+        f, height = self.f, len(positions)
         sums = [f.filled(0.0)] * (height * width)
-        positions = self.coordinates(pixel, height)
         panel = self.panel(pixel, block, width)
         if self.staged is not None:
-            rows = [
-                f.advance(self.staged, (pixel - self.first + i) * f.lanes) for i in range(height)
-            ]
-            self.blocked_sum(sums, rows, [(self.kernel.chunk + 1) * f.lanes] * height, panel, 0)
+            rows = [self.staged_at(pixel + i) for i in range(height)]
+            self.blocked_sum(sums, rows, [f.size(self.staged_step)] * height, panel, 0)
         else:
             self.all_taps(sums, pixel, positions, panel)
         self.finish(sums, pixel, positions, block)
@@ -125,9 +143,10 @@ class _Emitter:
         ]
         starts = []
         for i, corner in enumerate(corners):
-            merged = (self.axes, pixel + i) if self.pointwise else None
+            merged = (self.axes, pixel + i) if self.kernel.is_pointwise else None
             starts.append(f.address(source, Point([*self.outer, *corner], None, merged=merged)))
-        strides = f.sizes([source.strides[axis] for axis in self.axes])
+        # As in `address`, nothing moves along an axis of size 1.
+        strides = f.sizes([0 if source.shape[a] == 1 else source.strides[a] for a in self.axes])
         sizes = f.sizes([source.shape[axis] for axis in self.axes])
         channel_step = f.size(source.strides[-1])
         # In planes, the taps of a row lie side by side, so they make the inner loop.
@@ -204,8 +223,14 @@ class _Emitter:
             vectors = [
                 f.load(f.advance(spilled, (row * width + j) * f.lanes)) for j in range(width)
             ]
-            store_row(row, self.coordinates(pixel + row)[0], vectors)
+            along = [*positions[0][:-1], positions[0][-1] + row]
+            at = along if self.kernel.by_rows else self.coordinates(pixel + row)[0]
+            store_row(row, at, vectors)
 
 
 def emit_gemm(f: Function, kernel: Gemm) -> None:
     _Emitter(f, kernel).emit()
+
+
+def emit_gemm_band(f: Function, kernel: Gemm, outer: Int, first: Int, last: Int) -> None:
+    _Emitter(f, kernel).emit_band(outer, first, last)

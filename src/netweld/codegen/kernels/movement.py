@@ -1,5 +1,7 @@
 """Kernels bound by memory: the fused elementwise loop, transposes and channel shuffles."""
 
+from collections.abc import Sequence
+
 from netweld.codegen.formula import Epilogue
 from netweld.codegen.function import Function, Point
 from netweld.codegen.values import Int, Value
@@ -11,6 +13,14 @@ def emit_map(f: Function, kernel: Map) -> None:
     epilogue = Epilogue(kernel)
     for point in f.points(kernel.output.shape, kernel.nest):
         epilogue.store(f, point)
+
+
+def emit_map_band(f: Function, kernel: Map, first: Int, last: Int) -> None:
+    epilogue, (*pixels, channels) = Epilogue(kernel), kernel.output.shape
+    for vector in f.range(0, f.size(ceil_div(channels, f.lanes))):
+        count = f.lanes_left(channels, vector)
+        for pixel in f.pixels(tuple(pixels), first, last):
+            epilogue.store(f, Point([*pixel, vector], len(pixels), count))
 
 
 def _transposed(f: Function, rows: list[Value]) -> list[Value]:
@@ -49,22 +59,31 @@ def emit_transpose(f: Function, kernel: Transpose) -> None:
                     square(list(position), top, rows, left, columns)
 
 
-def emit_shuffle(f: Function, kernel: Shuffle) -> None:
+def _shuffle(f: Function, kernel: Shuffle, pixel: Sequence[Int]) -> None:
     axis = kernel.output.rank - 1
+    for first in range(0, len(kernel.picks), f.lanes):
+        picks = kernel.picks[first : first + f.lanes]
+        sources: dict[tuple[int, int], dict[int, int]] = {}
+        for lane, pick in enumerate(picks):
+            if pick is not None:
+                block, source_lane = divmod(pick[1], f.lanes)
+                sources.setdefault((pick[0], block), {})[lane] = source_lane
+        vector = f.filled(0, kernel.output.dtype)
+        # Filler lanes may hold anything, which spares shuffles.
+        spare = [None] * (f.lanes - len(picks))
+        for (source, block), moves in sources.items():
+            loaded = f.splat(f.read(kernel.sources[source], Point([*pixel, block], axis)))
+            order = [f.lanes + moves[n] if n in moves else n for n in range(len(picks))]
+            vector = f.shuffle(vector, loaded, [*order, *spare])
+        f.write(kernel.output, Point([*pixel, first // f.lanes], axis), vector)
+
+
+def emit_shuffle(f: Function, kernel: Shuffle) -> None:
     for bounds in f.chunks(kernel.output.shape[:-1], kernel.nest):
         for pixel in f.ranges(bounds):
-            for first in range(0, len(kernel.picks), f.lanes):
-                picks = kernel.picks[first : first + f.lanes]
-                sources: dict[tuple[int, int], dict[int, int]] = {}
-                for lane, pick in enumerate(picks):
-                    if pick is not None:
-                        block, source_lane = divmod(pick[1], f.lanes)
-                        sources.setdefault((pick[0], block), {})[lane] = source_lane
-                vector = f.filled(0, kernel.output.dtype)
-                # Filler lanes may hold anything, which spares shuffles.
-                spare = [None] * (f.lanes - len(picks))
-                for (source, block), moves in sources.items():
-                    loaded = f.splat(f.read(kernel.sources[source], Point([*pixel, block], axis)))
-                    order = [f.lanes + moves[n] if n in moves else n for n in range(len(picks))]
-                    vector = f.shuffle(vector, loaded, [*order, *spare])
-                f.write(kernel.output, Point([*pixel, first // f.lanes], axis), vector)
+            _shuffle(f, kernel, pixel)
+
+
+def emit_shuffle_band(f: Function, kernel: Shuffle, first: Int, last: Int) -> None:
+    for pixel in f.pixels(kernel.output.shape[:-1], first, last):
+        _shuffle(f, kernel, pixel)

@@ -115,16 +115,26 @@ def _whole_row(f: Function, kernel: Reduce, origin: Point) -> Iterator[Point]:
             yield replace(origin, coordinates=[*kept, *position])
 
 
-def emit_reduce(f: Function, kernel: Reduce) -> None:
+def _reduce(f: Function, kernel: Reduce, origin: Point) -> None:
     epilogue = Epilogue(kernel)
+    results: list[Value] = []
+    for step in kernel.passes:
+        results.append(_Sweep(f, kernel, step, origin, results).total())
+    if not kernel.collapses:
+        for point in _whole_row(f, kernel, origin):
+            epilogue.store(f, point, *results)
+    elif kernel.across_lanes:
+        epilogue.store(f, replace(origin, axis=None), *results)
+    else:
+        epilogue.store(f, origin, *results)
+
+
+def emit_reduce(f: Function, kernel: Reduce) -> None:
     for origin in _rows(f, kernel):
-        results: list[Value] = []
-        for step in kernel.passes:
-            results.append(_Sweep(f, kernel, step, origin, results).total())
-        if not kernel.collapses:
-            for point in _whole_row(f, kernel, origin):
-                epilogue.store(f, point, *results)
-        elif kernel.across_lanes:
-            epilogue.store(f, replace(origin, axis=None), *results)
-        else:
-            epilogue.store(f, origin, *results)
+        _reduce(f, kernel, origin)
+
+
+def emit_reduce_band(f: Function, kernel: Reduce, first: Int, last: Int) -> None:
+    """For sweeps of the last axis alone."""
+    for pixel in f.pixels(kernel.output.shape[:-1], first, last):
+        _reduce(f, kernel, Point([*pixel, 0], kernel.kept))

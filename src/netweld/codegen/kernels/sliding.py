@@ -11,10 +11,8 @@ from netweld.codegen.formula import Epilogue
 from netweld.codegen.function import Function, Point
 from netweld.codegen.values import Int, Value
 from netweld.dims import ceil_div
-from netweld.program.kernels import Sliding
+from netweld.program.kernels import UNROLLED_TAPS, Sliding
 
-# Wider windows take their taps in a loop.
-UNROLLED_TAPS = 11
 # With more runs than this at the edges, they share one copy of the code.
 _DISTINCT_EDGES = 4
 
@@ -148,3 +146,11 @@ class _Emitter:
 
 def emit_sliding(f: Function, kernel: Sliding) -> None:
     _Emitter(f, kernel).emit()
+
+
+def emit_sliding_band(f: Function, kernel: Sliding, first: Int, last: Int) -> None:
+    """For a band of whole rows."""
+    emitter, (*rows, _, channels) = _Emitter(f, kernel), kernel.output.shape
+    for block in f.range(0, f.size(ceil_div(channels, f.lanes))):
+        for position in f.pixels(tuple(rows), first // emitter.width, last // emitter.width):
+            emitter.row(position, block)

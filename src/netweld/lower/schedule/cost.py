@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from netweld.dims import Size
+from netweld.dims import Size, ceil_div, maximum
 from netweld.lower.schedule.setting import Setting
 from netweld.program.kernels import Tile
 
@@ -25,6 +25,7 @@ class Problem:
     """`outer` products of `rows` by `depth` times `depth` by `blocks` vectors.
 
     `row_bytes` is how much new input one more row needs. `width` fixes the blocks per panel.
+    With a `line`, rows come in runs of that length, and no tile spans two.
     """
 
     outer: Size
@@ -34,18 +35,19 @@ class Problem:
     row_bytes: Size
     evenly_spaced: bool
     width: int | None = None
+    line: Size | None = None
 
 
 @dataclass(frozen=True)
 class Plan:
     cycles: float
     tile: Tile
-    chunk: int
+    chunk: Size
     panels_outermost: bool = False
     prefetch: int = 0
 
 
-def _finishing(size: int, total: Size) -> tuple[int, ...]:
+def finishing(size: int, total: Size) -> tuple[int, ...]:
     if isinstance(total, int):
         return tuple(part for part in (size, total % size) if part)
     return tuple(dict.fromkeys((size, math.ceil(math.sqrt(size)), 1)))
@@ -60,18 +62,19 @@ def _cover(total: int, sizes: tuple[int, ...]) -> Iterator[tuple[int, int]]:
 def tiles(setting: Setting, problem: Problem) -> Iterator[Tile]:
     registers = setting.machine.isa.registers
     most_rows = _MAX_ROWS if problem.evenly_spaced else _POINTER_ROWS
-    if isinstance(problem.rows, int):
-        most_rows = max(min(most_rows, problem.rows), 1)
+    run = problem.line or problem.rows
+    if isinstance(run, int):
+        most_rows = max(min(most_rows, run), 1)
     widest = min(setting.typical(problem.blocks), 8 if most_rows < 3 else 6)
     for width in [problem.width] if problem.width else range(1, widest + 1):
         tallest = max(min((registers - 1 - width) // width, most_rows), 1)
         blocks = (
-            _finishing(width, problem.blocks) if isinstance(problem.blocks, int) else (width, 1)
+            finishing(width, problem.blocks) if isinstance(problem.blocks, int) else (width, 1)
         )
         # Without an exact size to divide, nothing speaks for a lower tile.
-        lowest = max(tallest * 2 // 3, 1) if isinstance(problem.rows, int) else tallest
+        lowest = max(tallest * 2 // 3, 1) if isinstance(run, int) else tallest
         for height in range(tallest, lowest - 1, -1):
-            yield Tile(_finishing(height, problem.rows), tuple(dict.fromkeys(blocks)))
+            yield Tile(finishing(height, run), tuple(dict.fromkeys(blocks)))
 
 
 def tile_cycles(setting: Setting, tile: Tile, rows: int, depth: int, blocks: int) -> float:
@@ -100,28 +103,38 @@ def in_whole_tiles(rows: int, most: float, height: int) -> int:
     return math.ceil(rows / parts / height) * height
 
 
+def share_of(rows: Size, most: int, threads: int, unit: Size) -> Size:
+    """A chunk of whole units that cuts rows evenly, into a multiple of `threads` parts."""
+    parts = maximum(ceil_div(rows, most * threads), 1) * threads
+    return maximum(ceil_div(ceil_div(rows, parts), unit), 1) * unit
+
+
 def plan_direct(setting: Setting, problem: Problem, staged: bool = False) -> Plan:
     machine = setting.machine
     outer, rows, depth, blocks, row_bytes = map(
         setting.typical,
         (problem.outer, problem.rows, problem.depth, problem.blocks, problem.row_bytes),
     )
+    run = setting.typical(problem.line or problem.rows)
     cycles, tile = min(
-        ((tile_cycles(setting, t, rows, depth, blocks), t) for t in tiles(setting, problem)),
+        ((tile_cycles(setting, t, run, depth, blocks), t) for t in tiles(setting, problem)),
         key=lambda pair: pair[0],
     )
-    weight_bytes = depth * blocks * setting.lanes * 4
+    weight_bytes, output_bytes = (n * blocks * setting.lanes * 4 for n in (depth, rows))
     panels = math.ceil(blocks / tile.blocks[0])
     # Weights that stay cached are best met by few rows; others by as many as stay cached.
     resident = weight_bytes <= machine.l2 // 2
-    most = machine.l2 / (8 if resident else 3) / row_bytes
-    heavy = weight_bytes > rows * row_bytes and not staged
+    most = min(max(machine.l2 // (8 if resident else 3) // row_bytes, tile.rows[0]), 1024)
+    # Threads share out whichever is larger, the weights or the pixels.
+    heavy = weight_bytes > rows * row_bytes + output_bytes*HO and not staged
+    sharers = 1 if heavy or outer > 1 else machine.threads
     if machine.threads > 1:
-        tasks = machine.threads * _TASKS_PER_THREAD
-        most = min(most, rows / math.ceil(tasks / (outer * panels)))
-        if not heavy and outer == 1:
-            most = rows / (math.ceil(rows / most / machine.threads) * machine.threads)
-    chunk = in_whole_tiles(rows, min(most, 1024), tile.rows[0])
-    prefetch = prefetch_lines(setting, tile, chunk) if weight_bytes * 8 > rows * row_bytes else 0
-    cycles = max(cycles, weight_bytes / MEMORY_RATE) + weight_bytes / MEMORY_RATE / 4
+        parts = math.ceil(machine.threads * _TASKS_PER_THREAD / (outer * panels))
+        sharers *= math.ceil(parts / sharers)
+    chunk = share_of(problem.rows, most, sharers, maximum(problem.line or tile.rows[0], 1))
+    streams = weight_bytes * 8 > rows * row_bytes
+    prefetch = prefetch_lines(setting, tile, setting.typical(chunk)) if streams else 0
+    cycles = max(cycles * rows / run, weight_bytes / MEMORY_RATE) + weight_bytes / MEMORY_RATE / 4
     return Plan(cycles * outer, tile, chunk, heavy, prefetch)
+
+HO=1

@@ -16,7 +16,17 @@ from netweld.lower.layouts import (
 from netweld.lower.op import Op, Scheduled
 from netweld.lower.schedule.setting import Setting
 from netweld.program.expression import Expr
-from netweld.program.kernels import Map, Nest, Pass, Reduce, Shuffle, Sliding, Transpose, Window
+from netweld.program.kernels import (
+    UNROLLED_TAPS,
+    Map,
+    Nest,
+    Pass,
+    Reduce,
+    Shuffle,
+    Sliding,
+    Transpose,
+    Window,
+)
 from netweld.program.view import View
 
 # Small enough to share out evenly, large enough that starting a task is nothing.
@@ -154,7 +164,7 @@ def schedule_sliding(
     """Views are (batch, channels, *spatial), with a window per spatial axis."""
     source, output = channels_last(source), channels_last(output)
     *rows, width, channels = output.shape
-    spare = setting.machine.isa.registers - 3 - (min(windows[-1].size, 11) if weights else 0)
+    spare = setting.machine.isa.registers - 3 - (min(windows[-1].size, UNROLLED_TAPS) if weights else 0)
     columns = max(min(_MAX_COLUMNS if isinstance(width, int) else _SYMBOLIC_COLUMNS, spare), 4)
     if isinstance(width, int) and width:
         columns = math.ceil(width / math.ceil(width / columns))

@@ -13,6 +13,8 @@ from netweld.program.expression import Expr
 from netweld.program.kernels import Gemm, Window, Winograd
 from netweld.program.view import View
 
+_LONG_ROW = 28
+
 
 @dataclass(frozen=True)
 class Product:
@@ -43,6 +45,8 @@ def _direct_problem(setting: Setting, job: Product) -> Problem:
     axes, shape = job.pixel_axes, job.output.shape
     pointwise = not job.padded and all(window == Window() for window in job.windows)
     even = pointwise and isinstance(job.source.merged_stride(axes), int)
+    # Without padding, the pixels of one row are evenly spaced too.
+    by_rows = not even and not job.padded and setting.typical(shape[-2]) >= _LONG_ROW
     fresh_taps = math.prod(min(window.size, window.stride) for window in job.windows)
     key = job.weights.key if isinstance(job.weights, Filters) else None
     return Problem(
@@ -51,7 +55,8 @@ def _direct_problem(setting: Setting, job: Product) -> Problem:
         depth=job.depth,
         blocks=ceil_div(shape[-1], setting.lanes),
         row_bytes=job.source.shape[-1] * fresh_taps * 4,
-        evenly_spaced=even or job.prologue is not None,
+        evenly_spaced=even or by_rows or job.prologue is not None,
+        line=shape[-2] if by_rows else None,
         width=setting.panel_widths.get((key, 0)),
     )
 
@@ -62,7 +67,7 @@ def _cycles(setting: Setting, job: Product) -> Size:
     return vectors * (job.depth // 2 + 2) * (8 if _direct_problem(setting, job).rows == 1 else 1)
 
 
-def _direct(setting: Setting, job: Product, plan: Plan) -> Scheduled:
+def _direct(setting: Setting, job: Product, problem: Problem, plan: Plan) -> Scheduled:
     packed = isinstance(job.weights, Filters)
     weights = job.weights
     kernel = Gemm(
@@ -78,6 +83,7 @@ def _direct(setting: Setting, job: Product, plan: Plan) -> Scheduled:
         plan.tile,
         plan.chunk,
         plan.panels_outermost,
+        problem.line is not None,
         plan.prefetch if packed else 0,
         job.prologue,
     )
@@ -104,7 +110,7 @@ def _in_space(job: Product) -> Product:
 
 
 def _winograd(setting: Setting, job: Product, plan: Plan, schemes: Schemes) -> Scheduled:
-    assert isinstance(job.weights, Filters)
+    assert isinstance(job.weights, Filters) and isinstance(plan.chunk, int)
     kernel = Winograd(
         job.output,
         job.formula,
@@ -132,4 +138,4 @@ def schedule_product(setting: Setting, job: Product) -> Scheduled:
         best = plan_winograd(setting, problem, job.weights.key, pixels, plane)
         if best and best[0].cycles < direct.cycles and len(job.windows) <= 4:
             return _winograd(setting, spatial, *best)
-    return _direct(setting, job, direct)
+    return _direct(setting, job, problem, direct)

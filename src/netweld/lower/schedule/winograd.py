@@ -119,6 +119,7 @@ def plan_winograd(
             rows=product([*images, *cells]),
             depth=direct.depth // (plane[0].size * plane[1].size),
             evenly_spaced=True,
+            line=None,
             width=setting.panel_widths.get((key, schemes)),
         )
     likely = sorted(problems, key=lambda schemes: _estimate(setting, problems[schemes], schemes))

@@ -1,0 +1,135 @@
+"""Joins runs of steps in which each needs, of the ones before, only the pixel that it computes.
+
+Such a run is one step: a thread takes a band of pixels through all of it. That spares barriers,
+and a tensor that nothing else reads never leaves the core's cache. A depthwise or direct
+convolution can begin a run; pointwise ones, matrix products, softmax and norms can go on with it.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from netweld.dims import Size, ceil_div, product
+from netweld.lower.accesses import Access, accesses, with_views
+from netweld.lower.schedule.bands import plan_band, retiled, runs_of_pixels, suits_bands
+from netweld.lower.schedule.setting import Setting
+from netweld.program.kernels import Chain, Gemm, Kernel, Map, Reduce, Shuffle, Sliding
+from netweld.program.program import Step
+from netweld.program.view import View, replaced
+
+_MAX_PARTS = 6
+
+
+def _kernel(step: Step) -> Kernel:
+    assert isinstance(step.work, Kernel)
+    return step.work
+
+
+def _works_by_pixel(kernel: Kernel) -> bool:
+    if isinstance(kernel, Reduce):
+        by_rows = kernel.across_lanes and kernel.kept == kernel.output.rank - 1
+        return by_rows and not kernel.collapses
+    return isinstance(kernel, Gemm | Sliding | Map | Shuffle)
+
+
+def _pixel_step(view: View) -> Size | None:
+    return view.merged_stride(range(view.rank - 1))
+
+
+def _numbering(access: Access) -> tuple[Size, ...] | None:
+    """Equal for accesses that find the same pixel in the same memory."""
+    view, step = access.view, _pixel_step(access.view)
+    if not access.local or step is None or step == 0 or view.dtype != "float32":
+        return None
+    if view.blocked is None:
+        is_row = view.strides[-1] == 1
+        return (view.buffer, view.offset, step, view.shape[-1]) if is_row else None
+    block_step = (product(view.shape[:-1]) // 2 * 2 + 1) * view.block
+    is_whole = (view.blocked, step, view.strides[-1]) == (view.rank - 1, view.block, block_step)
+    return (block_step,) if is_whole and view.offset % block_step == 0 else None
+
+
+class _Chainer:
+    def __init__(self, setting: Setting, steps: list[Step], in_arena: Callable[[int], bool]):
+        self.setting, self.memory, self.in_arena = setting, setting.memory, in_arena
+        self.accesses = {id(step): accesses(_kernel(step)) for step in steps}
+        self.users = Counter(root for step in steps for root in self.by_root([step]))
+
+    def by_root(self, steps: Sequence[Step]) -> dict[int, list[tuple[int, Access]]]:
+        found = defaultdict(list)
+        for step in steps:
+            for access in self.accesses[id(step)]:
+                found[self.memory.root(access.view.buffer)[0]].append((id(step), access))
+        return found
+
+    def handed_on(self, steps: Sequence[Step]) -> dict[int, list[tuple[int, Access]]]:
+        """The buffers that one of the steps writes and another touches."""
+        return {
+            root: uses
+            for root, uses in self.by_root(steps).items()
+            if any(access.writes for _, access in uses) and len({user for user, _ in uses}) > 1
+        }
+
+    def can_join(self, steps: Sequence[Step]) -> bool:
+        kernels = list(map(_kernel, steps))
+        if len(steps) > _MAX_PARTS or not all(map(_works_by_pixel, kernels)):
+            return False
+        if runs_of_pixels(kernels) is None:
+            return False
+        handed = self.handed_on(steps).values()
+        numberings = [{_numbering(access) for _, access in uses} for uses in handed]
+        is_local = all(len(found) == 1 and None not in found for found in numberings)
+        return is_local and suits_bands(self.setting, kernels)
+
+    def private_views(self, steps: Sequence[Step]) -> list[View]:
+        return [
+            next(access.view for _, access in uses if access.writes)
+            for root, uses in self.handed_on(steps).items()
+            if self.in_arena(root)
+            and not self.memory.regions[root].joined
+            and len({user for user, _ in uses}) == self.users[root]
+            and len({user for user, access in uses if access.writes}) == 1
+            and all(access.view.offset == 0 for _, access in uses)
+        ]
+
+    def joined(self, steps: Sequence[Step]) -> Step:
+        kernels = list(map(_kernel, steps))
+        runs = runs_of_pixels(kernels)
+        assert runs is not None
+        band = plan_band(self.setting, kernels)
+        block_step = (band // 2 * 2 + 1) * self.setting.lanes
+        private = {}
+        for view in self.private_views(steps):
+            step = _pixel_step(view) or 0
+            blocks = ceil_div(view.shape[-1], view.block)
+            floats = band * step if view.blocked is None else blocks * block_step
+            private[view.buffer] = (view.buffer, step, floats)
+
+        def banded(view: View) -> View:
+            if view.buffer not in private or view.blocked is None:
+                return view
+            return replace(view, strides=replaced(view.strides, view.blocked, block_step))
+
+        parts = [with_views(retiled(kernel, band), banded) for kernel in kernels]
+        last = parts[-1]
+        return Step(
+            " + ".join(step.op for step in steps),
+            "bands: " + ", ".join(step.algorithm for step in steps),
+            tuple(dict.fromkeys(origin for step in steps for origin in step.origins)),
+            sum(step.flops for step in steps),
+            sum(step.cycles for step in steps),
+            Chain(last.output, last.formula, tuple(parts), *runs, band, tuple(private.values())),
+        )
+
+
+def chained(setting: Setting, steps: list[Step], in_arena: Callable[[int], bool]) -> list[Step]:
+    """`in_arena` tells the buffers that only these steps use."""
+    if __import__("os").environ.get("X")=="nochain": return steps
+    chainer = _Chainer(setting, steps, in_arena)
+    runs: list[list[Step]] = []
+    for step in steps:
+        if runs and chainer.can_join([*runs[-1], step]):
+            runs[-1].append(step)
+        else:
+            runs.append([step])
+    return [chainer.joined(run) if len(run) > 1 else run[0] for run in runs]
