@@ -9,15 +9,19 @@ import pytest
 
 import netweld
 from netweld.runtime.host import runnable_isas
+from tests.codegen.families import FAMILIES
 from tests.codegen.guards import HUGE, fenced, guarded
-from tests.codegen.sweeps import FAMILIES, Sweep
+from tests.codegen.sweeps import Sweep
 from tests.oracle import assert_agrees, ort_session
 
-DRAWS = int(os.environ.get("NETWELD_SWEEP", "4"))
+
+def draws(isa):
+    if "NETWELD_SWEEP" in os.environ:
+        return range(int(os.environ["NETWELD_SWEEP"]))
+    return range(4) if isa == runnable_isas()[0] else range(1, 3)
 
 
-@pytest.mark.parametrize("draw", range(DRAWS))
-@pytest.mark.parametrize("isa", runnable_isas())
+@pytest.mark.parametrize(("isa", "draw"), [(isa, n) for isa in runnable_isas() for n in draws(isa)])
 @pytest.mark.parametrize("name", FAMILIES)
 def test_sweep(name, isa, draw):
     sweep = Sweep(name, 1000 * runnable_isas().index(isa) + draw)

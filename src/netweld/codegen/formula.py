@@ -27,6 +27,24 @@ def _intrinsic(name: str) -> Emitter:
     return lambda f, x: f.intrinsic(name, x)
 
 
+def _from_libm(name: str) -> Emitter:
+    """One call for each lane."""
+
+    def emit(f: Function, *numbers: Value) -> Value:
+        operands = f.alike(*numbers)
+        vector = operands[0]
+        if not vector.lanes:
+            return f.pure(f.call_text("float", name, operands), "float32", 0, operands)
+        for lane in range(vector.lanes):
+            parts = (f.pure(f"extractelement {x}, i32 {lane}", "float32", 0, [x]) for x in operands)
+            value = emit(f, *parts)
+            text = f"insertelement {vector}, {value}, i32 {lane}"
+            vector = f.pure(text, "float32", vector.lanes, (vector, value))
+        return vector
+
+    return emit
+
+
 def _negative(f: Function, x: Value) -> Value:
     if x.dtype == "float32":
         return f.pure(f"fneg {x}", x.dtype, x.lanes, [x])
@@ -99,6 +117,17 @@ OPERATIONS: dict[str, Emitter] = {
     "log": transcendental.log,
     "erf": transcendental.erf,
     "tanh": transcendental.tanh,
+    "sin": transcendental.sin,
+    "cos": transcendental.cos,
+    **{
+        name: _from_libm(f"{name}f")
+        for name in ("pow", "fmod", "tan", "sinh", "cosh", "expm1", "log1p")
+    },
+    **{
+        f"a{name}": _from_libm(f"a{name}f")
+        for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+    },
+    "copysign": lambda f, a, b: f.intrinsic("copysign", a, b),
     "equal": _comparison("oeq", "eq", "eq"),
     "unequal": _comparison("une", "ne", "ne"),
     "less": _comparison("olt", "slt", "ult"),

@@ -1,6 +1,6 @@
-"""exp, log, erf and tanh as vector arithmetic, since LLVM's own become scalar library calls.
+"""exp, log, erf, tanh, sin and cos as vector arithmetic: LLVM's own become scalar library calls.
 
-The coefficients are minimax fits of relative error. NaN passes through every function.
+The coefficients are minimax fits of relative error, or Taylor's. NaN passes through every function.
 """
 
 import math
@@ -21,6 +21,10 @@ _ERF_BELOW = (1.0, 0.502076597, 0.114109358, 0.0149692693, 0.00116254234, 3.8091
 _TANH_LIMIT = 9.02
 _TANH_ABOVE = (1.0, 0.133797191, 0.0034940359, 2.05835019e-05, 1.33190977e-08)
 _TANH_BELOW = (1.0, 0.467130343, 0.0258710784, 0.000328309497, 7.76203059e-07)
+_SIN = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(5))
+_COS = tuple((-1) ** n / math.factorial(2 * n) for n in range(6))
+# The binary digits of 1 / (2 pi), from 64 places before the point.
+_TURN_WORDS = (0, 0x28BE60DB9391054A, 0x7F09D5F47D4D3770, 0x36D8A5664F10E410)
 
 
 def _polynomial(f: VectorCode, coefficients: Sequence[float], x: Value) -> Value:
@@ -89,3 +93,45 @@ def erf(f: VectorCode, x: Value) -> Value:
 
 def tanh(f: VectorCode, x: Value) -> Value:
     return _saturating(f, x, _TANH_LIMIT, _TANH_ABOVE, _TANH_BELOW)
+
+
+def _turns(f: VectorCode, size: Value) -> Value:
+    """The fraction of `size / (2 pi)`, in units of 2**-64. Integers keep it right for any size."""
+    bits = f.convert("zext", f.convert("bitcast", size, "int32"), "int64")
+    mantissa = f.op("or", f.op("and", bits, 2**23 - 1), 2**23)
+    skipped = f.op("add", f.op("lshr", bits, 23), 64 - 127 - 23)
+    high, low = (literal(word, "int64") for word in _TURN_WORDS[:2])
+    for word in (1, 2):
+        further = f.compare("sge", skipped, 64 * word)
+        high = f.select(further, _TURN_WORDS[word], high)
+        low = f.select(further, _TURN_WORDS[word + 1], low)
+    return f.op("mul", mantissa, f.intrinsic("fshl", high, low, skipped))
+
+
+def _wave(f: VectorCode, size: Value, quarters_ahead: int) -> Value:
+    """The sine of a number that is not negative, some quarter turns further on."""
+    turns = _turns(f, size)
+
+    def digits(shift: str, value: Value, places: int) -> Value:
+        return f.convert("trunc", f.op(shift, value, places), "int32")
+
+    rest = f.op("shl", turns, 2)
+    coarse = f.convert("sitofp", digits("ashr", rest, 40), "float32")
+    fine = f.convert("sitofp", f.op("and", digits("lshr", rest, 16), 2**24 - 1), "float32")
+    small = f.compare("olt", size, math.pi / 4)
+    angle = f.select(small, size, f.mul(f.fma(fine, 2.0**-24, coarse), math.pi / 2**25))
+    quarter = f.select(small, 0, digits("lshr", f.op("add", turns, 2**61), 62))
+    quarter, square = f.op("add", quarter, quarters_ahead), f.mul(angle, angle)
+    odd, below = (f.compare("ne", f.op("and", quarter, bit), 0) for bit in (1, 2))
+    sine = f.fma(f.mul(angle, square), _polynomial(f, _SIN[1:], square), angle)
+    value = f.select(odd, _polynomial(f, _COS, square), sine)
+    value = f.select(below, f.mul(value, -1.0), value)
+    return f.select(f.compare("olt", size, math.inf), value, math.nan)
+
+
+def sin(f: VectorCode, x: Value) -> Value:
+    return f.mul(_wave(f, f.intrinsic("fabs", x), 0), f.intrinsic("copysign", 1.0, x))
+
+
+def cos(f: VectorCode, x: Value) -> Value:
+    return _wave(f, f.intrinsic("fabs", x), 1)

@@ -14,6 +14,10 @@ from netweld.program.view import Shape, View
 Source = View | Expr
 
 
+def is_read(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
+
+
 def source(context: Context, value: ir.Value | None) -> Source:
     """A constant of one element becomes part of the code."""
     tensor = constant_tensor(value)

@@ -20,10 +20,12 @@ from netweld.graph.query import (
     is_standard,
     subgraphs,
 )
+from netweld.lower.bodies import inserted_body
 from netweld.lower.context import STORAGE, Context, NoKernel, Opaque
 from netweld.lower.fusion import fuse, without_dead
 from netweld.lower.memory import Region
 from netweld.lower.op import Item
+from netweld.lower.operands import is_read
 from netweld.lower.registry import LOWERINGS
 from netweld.program.program import Block, Branch, HostStep, Operator, Port
 
@@ -43,6 +45,7 @@ class Walk:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.binding_steps: set[int] = set()
+        self.body_results: set[ir.Value | None] = set()
 
     def arrival(self, value: ir.Value) -> Port:
         """The place for a value that Python brings. Its shape gives new symbols their values."""
@@ -81,7 +84,7 @@ class Walk:
     def visit(self, node: ir.Node) -> None:
         context = self.context
         context.node = node
-        used = [value for value in node.outputs if value.uses() or value.is_graph_output()]
+        used = [value for value in node.outputs if is_read(value) or value in self.body_results]
         if all(self.is_fixed_by_sizes(value) for value in used):
             return
         if all(context.known_sizes(value) is not None for value in used):
@@ -97,7 +100,7 @@ class Walk:
             self.on_host(node, self.operator(node), [self.departure(value) for value in read], True)
         elif is_op(node, "If"):
             self.branch(node)
-        elif not self.natively(node, used):
+        elif not self.natively(node, used) and not self.through_body(node, used):
             self.on_host(node, self.operator(node), [self.departure(value) for value in read])
 
     def natively(self, node: ir.Node, used: list[ir.Value]) -> bool:
@@ -115,6 +118,23 @@ class Walk:
             return False
         # If an output is missing, NumPy gives them all, and the kernel dies unused.
         return all(value in context.tensors for value in used)
+
+    def through_body(self, node: ir.Node, used: list[ir.Value]) -> bool:
+        context, body = self.context, inserted_body(self.context, node)
+        if body is None:
+            return False
+        nodes, results = body
+        self.body_results.update(results)
+        for inner in nodes:
+            self.visit(inner)
+        context.node = node
+        try:
+            for index, (value, result) in enumerate(zip(node.outputs, results, strict=False)):
+                if value in used:
+                    context.define(context.tensor(result), index)
+        except NoKernel:
+            return False
+        return True
 
     def operator(self, node: ir.Node) -> Operator:
         proto = ir.to_proto(node)

@@ -83,18 +83,41 @@ def linear_weights(shift: int, *coordinates: Any) -> Array:
     return np.asarray(1 - np.abs(at - np.floor(at) - shift))
 
 
+def _cubic(distance: Array, a: float) -> Array:
+    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
+    far = a * (((distance - 5) * distance + 8) * distance - 4)
+    return np.asarray(np.where(distance <= 1, near, far * (distance < 2)))
+
+
 def cubic_weights(
     shift: int, a: float, exclude_outside: int, transform: str, size: int, *rest: Any
 ) -> Array:
     at = resize_coordinates(transform, size, *rest).astype(np.float64)
     taps = np.floor(at) + np.arange(-1, 3)[:, None]
-    distance = np.abs(taps - at)
-    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
-    weights = np.where(distance <= 1, near, a * (((distance - 5) * distance + 8) * distance - 4))
+    weights = _cubic(np.abs(taps - at), a)
     if exclude_outside:
         weights *= (taps >= 0) & (taps < size)
         weights /= weights.sum(axis=0)
     return np.asarray(weights[shift + 1])
+
+
+def _filter_taps(radius: int, *coordinates: Any) -> tuple[Array, Array]:
+    at = resize_coordinates(*coordinates).astype(np.float64)[:, None]
+    return at, np.floor(at) + np.arange(1 - radius, radius + 1)
+
+
+def filter_positions(radius: int, transform: str, size: int, *rest: Any) -> Array:
+    return np.asarray(np.clip(_filter_taps(radius, transform, size, *rest)[1], 0, size - 1))
+
+
+def filter_weights(radius: int, mode: str, a: float, exclude_outside: int, *rest: Any) -> Array:
+    """As (output, tap), for a filter that is as much wider as the axis shrinks."""
+    (_, size, count, scale, *_), (at, taps) = rest, _filter_taps(radius, *rest)
+    distance = np.abs(taps - at) * min(scale or count / max(size, 1), 1)
+    weights = _cubic(distance, a) if mode == "cubic" else np.maximum(1 - distance, 0)
+    if exclude_outside:
+        weights *= (taps >= 0) & (taps < size)
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
 
 TABLES: dict[str, Callable[..., Array]] = {
@@ -108,5 +131,7 @@ TABLES: dict[str, Callable[..., Array]] = {
         resize_inside,
         linear_weights,
         cubic_weights,
+        filter_positions,
+        filter_weights,
     )
 }

@@ -9,9 +9,11 @@ import onnx_ir as ir
 
 from netweld.graph.query import attribute, input_at
 from netweld.lower.context import Context, need
-from netweld.lower.operands import operand, output_for, source
+from netweld.lower.op import Op, Scheduled
+from netweld.lower.operands import is_read, operand, output_for, source
 from netweld.lower.registry import lowers
-from netweld.program.expression import Expr, Operand, where
+from netweld.lower.schedule.loops import schedule_loop
+from netweld.program.expression import Expr, Operand, constant, where
 
 Build = Callable[..., Expr]
 
@@ -22,13 +24,20 @@ _INTEGERS = _ORDERED[1:]
 _ANY = (*_ORDERED, "bool")
 
 
-def define_formula(context: Context, node: ir.Node, build: Build, count: int | None = None) -> None:
+def define_formula(
+    context: Context, node: ir.Node, build: Build, count: int | None = None, *, alone: bool = False
+) -> None:
+    """With `alone`, the loop is never fused into another kernel."""
     sources = [value and source(context, value) for value in node.inputs[:count]]
     present = [given for given in sources if given]
     output = output_for(context, present, context.output_shape, context.dtype(node.outputs[0]))
     formula = build(node, *(given and operand(context, given, output) for given in sources))
     need(formula.dtype == output.dtype)
-    context.define(context.emit(output, formula))
+
+    def own_loop(op: Op) -> list[Scheduled]:
+        return [schedule_loop(context.setting, op.output, op.formula)]
+
+    context.define(context.emit(output, formula, schedule=own_loop if alone else None))
 
 
 def formula(op_type: str, dtypes: tuple[str, ...], build: Build, unless: str = "") -> None:
@@ -101,21 +110,14 @@ def _gelu(node: ir.Node, x: Expr) -> Expr:
 
 def _selu(node: ir.Node, x: Expr) -> Expr:
     alpha = attribute(node, "alpha", 1.6732632423543772)
-    return _below_zero(x, _expm1(x) * alpha) * attribute(node, "gamma", 1.0507009873554805)
+    gamma: float = attribute(node, "gamma", 1.0507009873554805)
+    return _below_zero(x, _expm1(x) * alpha) * gamma
 
 
 def _celu(node: ir.Node, x: Expr) -> Expr:
     alpha = attribute(node, "alpha", 1.0)
     need(alpha > 0)
     return _below_zero(x, _expm1(x / alpha) * alpha)
-
-
-def _mod(node: ir.Node, a: Expr, b: Expr) -> Expr:
-    rest = a.apply("remainder", b)
-    if attribute(node, "fmod"):
-        return rest
-    wrong_sign = rest.apply("xor", b).compare("less", 0).apply("and", rest.compare("unequal", 0))
-    return where(wrong_sign, rest + b, rest)
 
 
 def _shrink(node: ir.Node, x: Expr) -> Expr:
@@ -142,7 +144,7 @@ for _name in ("Max", "Min"):
 for _name in ("And", "Or", "Xor"):
     formula(_name, ("bool",), _applying(_name.lower()))
     formula(f"Bitwise{_name}", _INTEGERS, _applying(_name.lower()))
-for _name in ("Sqrt", "Floor", "Ceil", "Round", "Exp", "Log", "Erf", "Tanh"):
+for _name in ("Sqrt", "Floor", "Ceil", "Round", "Exp", "Log", "Erf", "Tanh", "Sin", "Cos"):
     formula(_name, _FLOATS, _function(_name.lower()))
 for _name in ("Neg", "Abs"):
     formula(_name, _NUMBERS, _function(_name.lower()))
@@ -151,9 +153,9 @@ for _name in ("Less", "Greater"):
     formula(f"{_name}OrEqual", _ORDERED, _comparing(f"{_name.lower()}_equal"))
 
 formula("Equal", _ANY, _comparing("equal"))
+formula("BitwiseNot", _INTEGERS, lambda node, x: x.apply("xor", -1))
 formula("Not", ("bool",), lambda node, x: x.apply("xor", 1))
 formula("Mean", _FLOATS, lambda node, *terms: reduce(operator.add, terms) / len(terms))
-formula("Mod", ("int32", "int64"), _mod, unless="on floats")
 formula("Sign", _NUMBERS, _sign)
 formula("Reciprocal", _FLOATS, lambda node, x: x.like(1) / x)
 formula("IsNaN", _FLOATS, lambda node, x: x.compare("unequal", x))
@@ -205,28 +207,16 @@ def lower_cast(context: Context, node: ir.Node) -> None:
         define_formula(context, node, lambda node, x: x.cast(dtype), 1)
 
 
-def _power(x: Expr, exponent: float) -> Expr:
-    if exponent < 0:
-        return x.like(1) / _power(x, -exponent)
-    if exponent == 0.5:
-        return x.apply("sqrt")
-    if exponent != int(exponent):
-        return (x.apply("log") * exponent).apply("exp")
-    if exponent < 2:
-        return x if exponent else x.like(1)
-    root = _power(x, exponent // 2)
-    return root * root * x if exponent % 2 else root * root
-
-
-@lowers("Pow", unless="unless the exponent is one constant, of size at most 64")
-def lower_pow(context: Context, node: ir.Node) -> None:
-    exponent = context.array(1)
-    need(context.dtype(node.inputs[0]) == "float32" and exponent.size == 1)
-    need(abs(float(exponent.item())) <= 64)
-    define_formula(context, node, lambda node, x: _power(x, float(exponent.item())), 1)
-
-
-@lowers("Identity", "Dropout", unless="in training, or where the mask is read")
+@lowers("Identity")
 def lower_identity(context: Context, node: ir.Node) -> None:
+    context.define(context.tensor(node.inputs[0]))
+
+
+@lowers("Dropout", unless="in training")
+def lower_dropout(context: Context, node: ir.Node) -> None:
     need(input_at(node, 2) is None or not context.array(2).any())
     context.define(context.tensor(node.inputs[0]))
+    if len(node.outputs) > 1 and is_read(node.outputs[1]):
+        need(context.dtype(node.outputs[1]) == "bool")
+        mask = context.memory.allocate("bool", context.output_shape)
+        context.define(context.emit(mask, constant(1, "bool")), 1)

@@ -5,13 +5,14 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from netweld.dims import minimum, product
-from netweld.graph.query import attribute, constant_array
+from netweld.graph.query import attribute, constant_array, input_at
 from netweld.lower.channels import MAX_CHANNELS, channels_of
-from netweld.lower.context import Context, need
+from netweld.lower.context import Context, need, static
+from netweld.lower.operands import operand, source
 from netweld.lower.ops.reduction import normal_axes
 from netweld.lower.ops.slicing import sliced
 from netweld.lower.registry import lowers
-from netweld.program.expression import Expr, load, take
+from netweld.program.expression import Expr, constant, load, take, where
 from netweld.program.view import Shape, View, replaced
 
 
@@ -73,3 +74,39 @@ def lower_gather_elements(context: Context, node: ir.Node) -> None:
             context.require(size - wanted, "its indices are larger than its data")
     formula = take(without_stride(data, axis, indices.shape), _offset(context, data, axis, indices))
     context.define(context.emit(context.memory.allocate(data.dtype, indices.shape), formula))
+
+
+@lowers("GatherND")
+def lower_gather_nd(context: Context, node: ir.Node) -> None:
+    data, indices = context.plain(context.input()), context.plain(context.input(1))
+    batch, (depth,) = attribute(node, "batch_dims", 0), static(indices.shape[-1:] or [0])
+    need(depth > 0 and 0 <= batch < indices.rank and batch + depth <= data.rank)
+    for size, wanted in zip(data.shape[:batch], indices.shape, strict=False):
+        context.require_equal(size, wanted)
+    rest, listed = data.strides[batch + depth :], indices.rank - 1
+    shape = (*indices.shape[:-1], *data.shape[batch + depth :])
+    offset = constant(0, "int64")
+    for n in range(depth):
+        column = indices.sliced(listed, n, 1)
+        spread = replace(column, shape=shape, strides=(*column.strides[:-1], *[0] * len(rest)))
+        offset += _offset(context, data, batch + n, spread)
+    strides = (*data.strides[:batch], *[0] * (listed - batch), *rest)
+    formula = take(replace(data, shape=shape, strides=strides), offset)
+    context.define(context.emit(context.memory.allocate(data.dtype, shape), formula))
+
+
+@lowers("Trilu")
+def lower_triangle(context: Context, node: ir.Node) -> None:
+    data = context.input()
+    need(data.rank > 1)
+    row, column = (
+        context.table_along("positions", [data.shape[axis]], "int64", data.shape, axis)
+        for axis in (data.rank - 2, data.rank - 1)
+    )
+    output, diagonal = context.memory.allocate(data.dtype, data.shape), constant(0, "int64")
+    if input_at(node, 1):
+        need(context.dtype(node.inputs[1]) == "int64" and set(context.shape(node.inputs[1])) <= {1})
+        diagonal = operand(context, source(context, node.inputs[1]), output)
+    side = "greater_equal" if attribute(node, "upper", 1) else "less_equal"
+    formula = where((column - row).compare(side, diagonal), operand(context, data, output), 0)
+    context.define(context.emit(output, formula))

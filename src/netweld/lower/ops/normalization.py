@@ -1,33 +1,40 @@
 """Softmax and the normalizations. Variances are taken round the mean, in a pass of their own."""
 
+import operator
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 import onnx_ir as ir
 
 from netweld.graph.query import attribute, constant_array, input_at
-from netweld.lower.context import Context, need, static
-from netweld.lower.operands import operand, per_channel
+from netweld.lower.channels import channels_of
+from netweld.lower.context import Context, NoKernel, need
+from netweld.lower.operands import is_read, operand, per_channel
 from netweld.lower.ops.elementwise import log1p
-from netweld.lower.ops.reduction import Recipe, count_of, emit_passes, normal_axes
+from netweld.lower.ops.powers import power
+from netweld.lower.ops.reduction import Recipe, collapsed, count_of, emit_passes, normal_axes
 from netweld.lower.registry import lowers
 from netweld.program.expression import Expr, load, result, where
 from netweld.program.kernels import Pass
 from netweld.program.view import View
 
-
-def _inverse_root(variance: Expr, node: ir.Node) -> Expr:
-    return variance.like(1) / (variance + attribute(node, "epsilon", 1e-5)).apply("sqrt")
+_MAX_LRN_SIZE = 16
 
 
-def _standardized(node: ir.Node, source: View, axes: Sequence[int]) -> Recipe:
+def inverse_root(variance: Expr, node: ir.Node) -> Expr:
+    epsilon: float = attribute(node, "epsilon", 1e-5)
+    return variance.like(1) / (variance + epsilon).apply("sqrt")
+
+
+def standardized(node: ir.Node, source: View, axes: Sequence[int]) -> Recipe:
     x, count = load(source), count_of(source, axes)
     centred = x - result(0) / count
     passes = [Pass("add", x), Pass("add", centred * centred)]
-    return passes, centred * _inverse_root(result(1) / count, node)
+    return passes, centred * inverse_root(result(1) / count, node)
 
 
-def _finish(
+def normalized(
     context: Context, source: View, axes: Sequence[int], recipe: Recipe, affine: Sequence[View]
 ) -> View:
     """`affine` is a scale and perhaps a shift."""
@@ -56,17 +63,22 @@ def lower_softmax(context: Context, node: ir.Node) -> None:
     context.define(emit_passes(context, source, axes, (passes, formula), output, collapses=False))
 
 
-@lowers("LayerNormalization", "RMSNormalization", unless="where the statistics are read")
+@lowers("LayerNormalization", "RMSNormalization")
 def lower_layer_norm(context: Context, node: ir.Node) -> None:
     source = context.floats()
     axes = range(normal_axes([attribute(node, "axis", -1)], source.rank)[0], source.rank)
     affine = [context.floats(index) for index in (1, 2) if input_at(node, index)]
     if node.op_type == "LayerNormalization":
-        recipe = _standardized(node, source, axes)
+        recipe = standardized(node, source, axes)
     else:
         x = load(source)
-        recipe = [Pass("add", x * x)], x * _inverse_root(result() / count_of(source, axes), node)
-    context.define(_finish(context, source, axes, recipe, affine))
+        recipe = [Pass("add", x * x)], x * inverse_root(result() / count_of(source, axes), node)
+    context.define(normalized(context, source, axes, recipe, affine))
+    passes, count = recipe[0], count_of(source, axes)
+    statistics = (passes[:1], result() / count), (passes, inverse_root(result(1) / count, node))
+    for index, value in enumerate(node.outputs[1:]):
+        if is_read(value):
+            context.define(collapsed(context, source, axes, statistics[index]), index + 1)
 
 
 @lowers("InstanceNormalization")
@@ -75,23 +87,7 @@ def lower_instance_norm(context: Context, node: ir.Node) -> None:
     need(source.rank > 2)
     axes = range(2, source.rank)
     affine = [per_channel(context, context.floats(index), source.shape) for index in (1, 2)]
-    context.define(_finish(context, source, axes, _standardized(node, source, axes), affine))
-
-
-@lowers("GroupNormalization")
-def lower_group_norm(context: Context, node: ir.Node) -> None:
-    whole, groups = context.floats(), attribute(node, "num_groups", 0)
-    need(whole.rank > 1 and groups > 0 and static(whole.shape[1:2])[0] % groups == 0)
-    batch, channels, *spatial = whole.shape
-    source = context.reshaped(whole, (batch, groups, channels // groups, *spatial))
-    affine = []
-    for vector in (context.floats(1), context.floats(2)):
-        need(vector.shape in ((groups,), (channels,)))
-        shape = (groups, vector.shape[0] // groups, *[1] * len(spatial))
-        affine.append(context.reshaped(vector, shape))
-    axes = range(2, source.rank)
-    output = _finish(context, source, axes, _standardized(node, source, axes), affine)
-    context.define(context.reshaped(output, whole.shape))
+    context.define(normalized(context, source, axes, standardized(node, source, axes), affine))
 
 
 @lowers("BatchNormalization", unless="in training")
@@ -113,7 +109,7 @@ def lower_batch_norm(context: Context, node: ir.Node) -> None:
         formula = load(source) * scale + shift
     else:
         scale, shift, mean, variance = (spread(context.floats(index)) for index in range(1, 5))
-        formula = (load(source) - mean) * (scale * _inverse_root(variance, node)) + shift
+        formula = (load(source) - mean) * (scale * inverse_root(variance, node)) + shift
     context.define(context.emit(output, formula))
 
 
@@ -125,4 +121,20 @@ def lower_lp_norm(context: Context, node: ir.Node) -> None:
     norm = result().apply("sqrt") if squares else result()
     formula = where(norm.compare("equal", 0), x.like(0), x / norm)
     recipe = [Pass("add", x * x if squares else x.apply("abs"))], formula
-    context.define(_finish(context, source, axes, recipe, []))
+    context.define(normalized(context, source, axes, recipe, []))
+
+
+@lowers("LRN", unless=f"across more than {_MAX_LRN_SIZE} channels at once")
+def lower_local_response_norm(context: Context, node: ir.Node) -> None:
+    size, source = attribute(node, "size", 0), context.floats()
+    need(0 < size <= _MAX_LRN_SIZE and source.rank > 2 and abs(attribute(node, "beta", 0)) < 64)
+    source = context.blocked(source)
+    channels = channels_of(source, 1, 1)
+    if channels is None:
+        raise NoKernel
+    picks = [*[None] * ((size - 1) // 2), *channels.picks, *[None] * (size // 2)]
+    shifted = (channels.listing(picks[n : n + len(channels.picks)]) for n in range(size))
+    squares = reduce(operator.add, (x * x for x in map(load, map(context.realized, shifted))))
+    base = squares * (attribute(node, "alpha", 1e-4) / size) + attribute(node, "bias", 1.0)
+    formula = load(source) / power(base, attribute(node, "beta", 0.75))
+    context.define(context.emit(context.like(source, source.shape), formula))

@@ -73,19 +73,25 @@ def lower_pad(context: Context, node: ir.Node) -> None:
     before, after = _amounts(context, len(tensor.shape))
     mode = attribute(node, "mode", "constant")
     need(mode in ("constant", "edge", "reflect", "wrap"))
+    value: View | Expr = constant(attribute(node, "value", 0), dtype)
+    if input_at(node, 2):
+        need(context.dtype(node.inputs[2]) == dtype and set(context.shape(node.inputs[2])) <= {1})
+        value = source(context, node.inputs[2])
     for axis, size in enumerate(tensor.shape):
         head, tail = (
             0 if context.shapes.at_least(p[axis], 0) else maximum(-p[axis], 0)
             for p in (before, after)
         )
-        context.require(size - head - tail, "it crops more than there is")
-        tensor = sliced(context, tensor, axis, head, size - head - tail)
-        before[axis], after[axis] = before[axis] + head, after[axis] + tail
-    grown = [axis for axis, pads in enumerate(zip(before, after, strict=True)) if pads != (0, 0)]
-    value: View | Expr = constant(attribute(node, "value", 0), dtype)
-    if input_at(node, 2):
-        need(context.dtype(node.inputs[2]) == dtype and set(context.shape(node.inputs[2])) <= {1})
-        value = source(context, node.inputs[2])
+        kept = size - head - tail
+        if mode == "constant" and not context.shapes.at_least(kept, 0):
+            # Cropping may go on into the padding of the other end.
+            kept = maximum(kept, 0)
+        context.require(kept, "it crops more than there is")
+        tensor = sliced(context, tensor, axis, head, kept)
+        total = size + before[axis] + after[axis]
+        before[axis] += head
+        after[axis] = total - kept - before[axis] if head or tail else after[axis]
+    grown = [axis for axis, pads in enumerate(zip(before, after, strict=True)) if sum(pads) != 0]
     is_zero = mode == "constant" and isinstance(value, Expr) and value.number == 0
     if len(grown) == 1 and is_zero and (channels := channels_of(tensor, grown[0], grown[0])):
         head, tail = before[grown[0]], after[grown[0]]

@@ -50,14 +50,18 @@ def emit_passes(
     )
 
 
-def _collapse(context: Context, source: View, axes: list[int], recipe: Recipe) -> None:
+def collapsed(context: Context, source: View, axes: Sequence[int], recipe: Recipe) -> View:
+    """The axes stay, with size 1."""
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(source.shape))
     if source.blocked in axes:
         output = context.memory.allocate(recipe[1].dtype, shape)
     else:
         output = context.like(source, shape, recipe[1].dtype)
-    emit_passes(context, source, axes, recipe, output, collapses=True)
-    keeps = attribute(context.node, "keepdims", 1)
+    return emit_passes(context, source, axes, recipe, output, collapses=True)
+
+
+def _collapse(context: Context, source: View, axes: list[int], recipe: Recipe) -> None:
+    output, keeps = collapsed(context, source, axes, recipe), attribute(context.node, "keepdims", 1)
     context.define(output.permuted([a for a in range(source.rank) if keeps or a not in axes]))
 
 
@@ -93,7 +97,10 @@ _FLOATS: dict[str, Callable[[Expr, Size], Recipe]] = {
 _RECIPES = _ANY_TYPE | _NUMBERS | _FLOATS
 
 
-@lowers(*(f"Reduce{name}" for name in _RECIPES), unless="with axes that are not constant")
+@lowers(*(f"Reduce{name}" for name in _ANY_TYPE | _NUMBERS), unless="over axes that depend on data")
+@lowers(
+    *(f"Reduce{name}" for name in _FLOATS), unless="on integers, or over axes that depend on data"
+)
 def lower_reduce(context: Context, node: ir.Node) -> None:
     source, name = context.input(), node.op_type.removeprefix("Reduce")
     numbers = ("int32", "int64") if name in _NUMBERS else ()

@@ -10,6 +10,7 @@ from netweld.graph.query import attribute
 from netweld.lower import layouts
 from netweld.lower.channels import Channels, channels_of
 from netweld.lower.context import Context, need, static
+from netweld.lower.ops.group_norm import spelled_group_norm
 from netweld.lower.registry import lowers
 from netweld.program.expression import load
 from netweld.program.view import Shape, View
@@ -37,7 +38,8 @@ def _regrouped_channels(tensor: View | Channels, shape: Shape) -> Channels | Non
 def lower_reshape(context: Context, node: ir.Node) -> None:
     tensor, shape = context.tensor(node.inputs[0]), context.output_shape
     context.require_equal(product(tensor.shape), product(shape))
-    if isinstance(tensor, View) and (view := layouts.reshaped(tensor, shape)):
+    view = spelled_group_norm(context, node)
+    if view or (isinstance(tensor, View) and (view := layouts.reshaped(tensor, shape))):
         context.define(view)
     else:
         context.define(

@@ -1,18 +1,21 @@
 """Resize: a weighted sum of loads, from a table of positions and weights per axis."""
 
+import math
 import operator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 import onnx_ir as ir
 
-from netweld.dims import Size, minimum
+from netweld.dims import Size, ceil_div, maximum, minimum, product
 from netweld.graph.query import Array, attribute, input_at
 from netweld.lower.context import Context, need
-from netweld.lower.ops.reduction import normal_axes
+from netweld.lower.ops.indexing import without_stride
+from netweld.lower.ops.reduction import collapsed, normal_axes
 from netweld.lower.registry import lowers
-from netweld.program.expression import Expr, constant, take, where
+from netweld.program.expression import Expr, constant, load, result, take, where
+from netweld.program.kernels import Pass
 from netweld.program.view import View, replaced
 
 _SHIFTS = {"nearest": (0,), "linear": (0, 1), "cubic": (-1, 0, 1, 2)}
@@ -26,7 +29,8 @@ _TRANSFORMS = (
     "align_corners",
     "tf_crop_and_resize",
 )
-_MAX_LOADS = 64
+# From this growth on, a pass over the small input costs little beside one over the output.
+_STEEP_GROWTH = 16
 
 
 @dataclass(frozen=True)
@@ -82,12 +86,46 @@ def _stretches(context: Context, node: ir.Node, source: View) -> list[_Stretch]:
     ]
 
 
-def _sampled(context: Context, node: ir.Node, source: View, stretches: list[_Stretch]) -> Expr:
-    mode, shape = attribute(node, "mode", "nearest"), context.output_shape
-    strides = source.strides
+def _origin(source: View, stretches: list[_Stretch]) -> View:
     for stretch in stretches:
-        strides = replaced(strides, stretch.axis, 0)
-    origin = replace(source, shape=shape, strides=strides)
+        source = without_stride(
+            source, stretch.axis, replaced(source.shape, stretch.axis, stretch.count)
+        )
+    return source
+
+
+def _filtered(context: Context, node: ir.Node, source: View, stretch: _Stretch) -> View:
+    """Antialiasing widens the filter as the axis shrinks, so its taps are an axis to sum over."""
+    mode, axis = attribute(node, "mode"), stretch.axis
+    need(stretch.transform != "tf_crop_and_resize")
+    reach = len(_SHIFTS[mode]) // 2
+    if stretch.scale:
+        radius: Size = math.ceil(reach / min(stretch.scale, 1))
+    else:
+        need(isinstance(stretch.count, int) and stretch.count)
+        radius = maximum(ceil_div(stretch.size * reach, stretch.count), reach)
+    origin = _origin(source, [stretch]).with_axis(source.rank, 2 * radius)
+
+    def table(function: str, dtype: str, *options: float | str) -> Expr:
+        arguments = (radius, *options, *stretch.coordinates)
+        view = context.table(function, arguments, dtype, (stretch.count, 2 * radius))
+        for other in range(source.rank):
+            view = view if other == axis else view.with_axis(other, source.shape[other])
+        return load(view)
+
+    term = take(origin, table("filter_positions", "int64") * source.strides[axis])
+    term *= table("filter_weights", "float32", mode, *_cubic_options(node))
+    total = collapsed(context, origin, [source.rank], ([Pass("add", term)], result()))
+    return total.permuted(range(source.rank))
+
+
+def _cubic_options(node: ir.Node) -> tuple[float, int]:
+    return attribute(node, "cubic_coeff_a", -0.75), attribute(node, "exclude_outside", 0)
+
+
+def _sampled(context: Context, node: ir.Node, source: View, stretches: list[_Stretch]) -> View:
+    mode, origin = attribute(node, "mode", "nearest"), _origin(source, stretches)
+    shape = origin.shape
 
     def table(function: str, dtype: str, stretch: _Stretch, *options: float | str) -> Expr:
         arguments = (*options, *stretch.coordinates)
@@ -96,8 +134,7 @@ def _sampled(context: Context, node: ir.Node, source: View, stretches: list[_Str
     def weight(stretch: _Stretch, shift: int) -> Expr:
         if mode == "linear":
             return table("linear_weights", "float32", stretch, shift)
-        options = attribute(node, "cubic_coeff_a", -0.75), attribute(node, "exclude_outside", 0)
-        return table("cubic_weights", "float32", stretch, shift, *options)
+        return table("cubic_weights", "float32", stretch, shift, *_cubic_options(node))
 
     def sample(remaining: list[_Stretch], offset: Expr) -> Expr:
         if not remaining:
@@ -120,26 +157,41 @@ def _sampled(context: Context, node: ir.Node, source: View, stretches: list[_Str
         if stretch.transform == "tf_crop_and_resize":
             inside = table("resize_inside", "bool", stretch)
             formula = where(inside, formula, attribute(node, "extrapolation_value", 0))
-    return formula
+    return context.emit(context.like(source, shape), formula)
 
 
-@lowers("Resize", "Upsample", unless="with antialiasing, or scales or sizes that depend on data")
+@lowers(
+    "Resize",
+    "Upsample",
+    unless="by scales or sizes that depend on data, interpolating integers, "
+    "or antialiasing a crop or to a symbolic size",
+)
 def lower_resize(context: Context, node: ir.Node) -> None:
     source, shape, mode = context.input(), context.output_shape, attribute(node, "mode", "nearest")
-    need(mode in _SHIFTS and not attribute(node, "antialias") and source.rank == len(shape))
+    need(mode in _SHIFTS and source.rank == len(shape))
     need(mode == "nearest" or source.dtype == "float32")
     stretches = _stretches(context, node, source)
-    need(len(_SHIFTS[mode]) ** len(stretches) <= _MAX_LOADS)
     moved = {stretch.axis: stretch for stretch in stretches}
     for axis, (size, count) in enumerate(zip(source.shape, shape, strict=True)):
         if axis in moved:
             context.require(size - minimum(count, 1), "it cannot stretch an empty axis")
         else:
             context.require_equal(size, count)
-    if not stretches:
-        context.define(source)
-        return
-    source = context.plain(source) if source.blocked in moved else source
-    context.define(
-        context.emit(context.like(source, shape), _sampled(context, node, source, stretches))
+    typical = context.setting.typical
+    steep = typical(product(shape)) >= _STEEP_GROWTH * typical(product(source.shape))
+    if source.blocked in moved or (steep and node.outputs[0].is_graph_output()):
+        source = context.plain(source)
+    # Shrinking comes first, and the innermost axis, which needs gathers, while the tensor is small.
+    stretches.sort(
+        key=lambda s: (1, -s.axis) if typical(s.count) > typical(s.size) else (0, s.axis)
     )
+    loads = len(_SHIFTS[mode]) ** len(stretches)
+    if attribute(node, "antialias") and mode != "nearest":
+        for stretch in stretches:
+            source = _filtered(context, node, source, stretch)
+    elif source.blocked is None or loads > 4 or (loads == 4 and steep):
+        for stretch in stretches:
+            source = _sampled(context, node, source, [stretch])
+    elif stretches:
+        source = _sampled(context, node, source, stretches)
+    context.define(source)

@@ -1,0 +1,41 @@
+"""Writes the tables of docs/operators.md: `python -m netweld.lower.manual docs/operators.md`."""
+
+import sys
+from pathlib import Path
+
+import onnx
+
+import netweld.lower.ops  # noqa: F401  (fills the registry)
+from netweld.lower.bodies import EXPANDED
+from netweld.lower.registry import LOWERINGS
+
+_HEADING = "## Every op\n"
+_OTHERWISE = {
+    "If": "branches are compiled",
+    **dict.fromkeys(("Constant", "Shape", "Size"), "at binding"),
+    **dict.fromkeys(("ConstantOfShape", "Range"), "at binding; NumPy if it depends on data"),
+}
+
+
+def native_ops() -> dict[str, str]:
+    """Each op that has a kernel, with the uses of it that have none."""
+    return EXPANDED | {name: lowering.limits for name, lowering in LOWERINGS.items()}
+
+
+def _row(name: str, native: dict[str, str]) -> str:
+    runs = "native" if name in native else _OTHERWISE.get(name, "NumPy")
+    return f"| {name} | {runs} | {native.get(name, '')} |"
+
+
+def updated(page: str) -> str:
+    """The page with its last section written afresh."""
+    native = native_ops()
+    names = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
+    rows = (_row(name, native) for name in sorted(names))
+    table = "\n".join(["| Op | Runs | In NumPy all the same |", "| --- | --- | --- |", *rows])
+    return f"{page.partition(_HEADING)[0]}{_HEADING}\n{table}\n"
+
+
+if __name__ == "__main__":
+    path = Path(sys.argv[1])
+    path.write_text(updated(path.read_text()))

@@ -1,0 +1,50 @@
+"""CumSum and CumProd: a loop that reads what it wrote one step before."""
+
+from functools import partial
+
+import onnx_ir as ir
+
+from netweld.dims import Size, maximum, minimum, product
+from netweld.graph.query import attribute
+from netweld.lower.context import Context, need
+from netweld.lower.op import Op, Scheduled
+from netweld.lower.ops.reduction import normal_axes
+from netweld.lower.registry import lowers
+from netweld.program.expression import constant, load
+from netweld.program.kernels import Map, Nest
+from netweld.program.view import View
+
+# No axis is longer, so one task takes all of it, in order.
+_WHOLE_AXIS = 2**40
+
+
+def _in_order(op: Op) -> list[Scheduled]:
+    kernel = Map(op.output, op.formula, Nest((8, _WHOLE_AXIS, 8)))
+    return [Scheduled(kernel, "scan", product(op.output.shape))]
+
+
+@lowers("CumSum", "CumProd", unless="along an axis that depends on data")
+def lower_scan(context: Context, node: ir.Node) -> None:
+    source, axes = context.dense(context.input()), context.integers(1) or []
+    need(source.dtype in ("float32", "int32", "int64") and len(axes) == 1)
+    (axis,) = normal_axes(axes, source.rank)
+    size, output = source.shape[axis], context.memory.allocate(source.dtype, source.shape)
+    rest = maximum(size - 1, 0)
+
+    def part(view: View, start: int, count: Size) -> View:
+        view = context.reshaped(
+            view, (product(view.shape[:axis]), size, product(view.shape[axis + 1 :]))
+        )
+        if attribute(node, "reverse"):
+            return view.sliced(1, size - 1 - start, count, -1)
+        return view.sliced(1, start, count)
+
+    sums, exclusive = node.op_type == "CumSum", attribute(node, "exclusive", 0)
+    first = partial(part, start=0, count=minimum(size, 1))
+    context.emit(
+        first(output), constant(not sums, source.dtype) if exclusive else load(first(source))
+    )
+    term = load(part(source, 0 if exclusive else 1, rest))
+    formula = load(part(output, 0, rest)).apply("add" if sums else "mul", term)
+    context.emit(part(output, 1, rest), formula, schedule=_in_order)
+    context.define(output)
