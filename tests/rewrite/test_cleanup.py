@@ -218,3 +218,9 @@ def test_an_unread_call_goes_unless_its_function_may_have_side_effects(inner, st
     model = model_of("N", "u = own.G(x); y = Abs(x)", 1, domains=domains, functions=functions)
     result = netweld.optimize(model) if stays_there else verified(model)
     assert ("own.G" in result.ops_after) == stays_there
+
+
+def test_two_long_equal_chains_become_one():
+    chains = (f"{name}{n + 1} = Tanh({name}{n})" for name in "ab" for n in range(100))
+    body = f"a0 = Sin(x); b0 = Sin(x); {';'.join(chains)}; y = Add(a100, b100)"
+    becomes(model_of("N", body, 1), "Sin Add" + " Tanh" * 100)

@@ -142,7 +142,8 @@ class OnnxRuntime(_Peer):
     def _content(self, model: ir.Model) -> bytes | str:
         model = as_onnx(model)
         if not needs_data_file(model):
-            return formats.to_proto(model).SerializeToString()
+            content: bytes = formats.to_proto(model).SerializeToString()
+            return content
         try:
             path = Path(self._scratch.enter_context(tempfile.TemporaryDirectory())) / "model.onnx"
             formats.save(model, path)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+_GRAPH_TYPES = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 _CONSTANT_DTYPES = {
     "value_float": np.float32,
     "value_floats": np.float32,
@@ -69,13 +70,9 @@ def constant_array(value: ir.Value | None) -> Array | None:
 
 
 def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
-    for found in node.attributes.values():
-        if found.is_ref():
-            continue
-        if found.type == ir.AttributeType.GRAPH:
-            yield found.as_graph()
-        elif found.type == ir.AttributeType.GRAPHS:
-            yield from found.as_graphs()
+    for found in node.attributes.data.values():  # `attributes.values()` loops in Python
+        if found.type in _GRAPH_TYPES and not found.is_ref():
+            yield from [found.as_graph()] if found.type == _GRAPH_TYPES[0] else found.as_graphs()
 
 
 def captured_values(node: ir.Node) -> list[ir.Value]:
@@ -118,7 +115,7 @@ def operands(node: ir.Node) -> list[ir.Value]:
 
 def has_reference_attribute(node: ir.Node) -> bool:
     """Whether an attribute comes from the caller of the enclosing function."""
-    return any(found.is_ref() for found in node.attributes.values())
+    return any(found.is_ref() for found in node.attributes.data.values())
 
 
 def graphs_within(graph: ir.Graph) -> list[ir.Graph]:

@@ -66,7 +66,8 @@ def _bodies(model: ir.Model) -> Iterator[tuple[ir.Graph, Infer]]:
 def _mark_pure_calls(model: ir.Model) -> None:
     """A call is as pure as its function. Exporters list a function after those that it calls."""
     pure = set()
-    for body in (*model.functions.values(), model.graph) if model.functions else ():
+    bodies: list[ir.Function | ir.Graph] = [*model.functions.values(), model.graph]
+    for body in bodies if model.functions else ():
         for node in body.all_nodes():
             if node.op_identifier() in pure:
                 node.meta[CALLS_PURE_FUNCTION] = True
