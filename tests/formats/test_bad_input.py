@@ -160,6 +160,13 @@ def data_behind_a_link(folder):
     return external("w.bin")
 
 
+@refused("DepthToSpace node 'y' has mode .* not UTF-8")
+def damaged_attribute(folder):
+    model = chain('y = DepthToSpace <mode="DCR", blocksize=2> (x)')
+    model.graph.node[0].attribute[0].s = b"\xffCR"
+    return model
+
+
 @refused("size limit")
 def huge_tensor(folder):
     model = conv()

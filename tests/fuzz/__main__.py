@@ -38,7 +38,7 @@ def attempt(stage, path):
 
 
 def work(trials, folder, results):
-    os.dup2(os.open(folder / "log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 2)
+    os.dup2(os.open(folder / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2)
     faulthandler.enable(2)
     for deadline in (signal.SIGPROF, signal.SIGALRM):
         faulthandler.register(deadline, 2, chain=True)
@@ -48,6 +48,7 @@ def work(trials, folder, results):
         data, suffix = mutant(seed)
         path = folder / f"model{suffix}"
         path.write_bytes(data)
+        os.ftruncate(2, 0)  # keep only what this trial prints
         results.send(attempt(stage, path))
 
 

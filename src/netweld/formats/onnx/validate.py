@@ -141,6 +141,8 @@ def _value_fault(node: onnx.NodeProto, attribute: AttributeProto) -> str | None:
     name = attribute.name
     if name == "auto_pad" and attribute.s not in _AUTO_PADS:
         return f"has an unknown auto_pad, {attribute.s.decode(errors='replace')!r}"
+    if node.op_type != "Constant" and attribute.s.decode(errors="ignore").encode() != attribute.s:
+        return f"has {name} {attribute.s[:40]!r}, which is not UTF-8 text"
     if name in ("to", "dtype") and attribute.i not in onnx.TensorProto.DataType.values():
         return f"names an unknown element type, {attribute.i}"
     if name in _POSITIVE:
