@@ -122,7 +122,7 @@ def test_blocks_are_labelled_and_links_lead_somewhere(page):
 def test_every_option_is_documented(cli, command):
     manual = (ROOT / "docs/cli.md").read_text()
     assert f"## {command}\n" in manual
-    for spellings in re.findall(
-        r"^  (-\S+(?:(?:, | / )-\S+)*)", cli(command, "-h").out, re.MULTILINE
-    ):
+    options = cli(command, "-h").out.partition("Options:\n")[2].partition("\n\n")[0]
+    assert "--help" in options
+    for spellings in re.findall(r"^  (-\S+(?:(?:, | / )-\S+)*)", options, re.MULTILINE):
         assert any(flag in manual for flag in re.findall(r"-[\w-]+", spellings)), spellings

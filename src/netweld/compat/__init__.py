@@ -7,6 +7,7 @@ from netweld.compat.runtime_options import (
     GraphOptimizationLevel,
     RunOptions,
     SessionOptions,
+    set_default_logger_severity,
 )
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "SessionOptions",
     "get_available_providers",
     "get_device",
+    "set_default_logger_severity",
     "simplify",
     "slim",
 ]

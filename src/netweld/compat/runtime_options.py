@@ -11,6 +11,10 @@ from typing import NoReturn
 from netweld.errors import UnsupportedError
 
 
+def set_default_logger_severity(severity: int) -> None:
+    """netweld keeps no log."""
+
+
 class GraphOptimizationLevel(IntEnum):
     ORT_DISABLE_ALL = 0
     ORT_ENABLE_BASIC = 1

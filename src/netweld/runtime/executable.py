@@ -32,7 +32,7 @@ Observer = Callable[[Step | HostStep, float, int], None]
 
 _BINDINGS_PER_STAGE = 32
 # Python sees Ctrl-C only between native calls, so a run far longer than usual takes several.
-_CYCLES_PER_CALL = 2 * 10**9
+_CYCLES_PER_CALL = 10**9
 _WIDTH_WORD = 2
 
 
