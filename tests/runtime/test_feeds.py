@@ -133,3 +133,12 @@ def test_sizes_that_break_an_assumption_get_a_variant(tmp_path):
         np.testing.assert_array_equal(session.run(None, {"x": x, "y": y}), [x + y])
     with pytest.raises(netweld.NetweldError):
         session.run(None, {"x": X, "y": Y[:3]})
+
+
+@pytest.mark.filterwarnings("error")
+def test_float16_overflows_to_infinity_without_a_warning(tmp_path):
+    text = "(float16[2] x) => (float16[2] y) { y = Mul(x, x) }"
+    session = netweld.compile(save_model(tmp_path / "m.onnx", text))
+    for _ in range(2):
+        results = session.run(None, {"x": np.array([3, 300], np.float16)})
+        assert_agrees(results, [np.array([9, np.inf], np.float16)], tolerance=0)

@@ -67,7 +67,10 @@ class Layout:
         if not self.bytes:
             return np.empty(self.shape, self.dtype)
         view = np.ndarray(self.shape, self.storage, memory, self.offset, self.strides)
-        return view.astype(self.dtype, copy=False)
+        if self.dtype == self.storage:
+            return view
+        with np.errstate(over="ignore"):
+            return view.astype(self.dtype)
 
 
 def layout_of(port: Port, buffer: Buffer, value: Evaluator) -> Layout | None:
