@@ -4,27 +4,37 @@
 """
 
 import os
+from dataclasses import replace
 
 import pytest
 
 import netweld
-from netweld.runtime.host import runnable_isas
+from netweld.program.machine import VECTOR_ISAS
+from netweld.runtime import host
 from tests.codegen.families import FAMILIES
 from tests.codegen.guards import HUGE, fenced, guarded
 from tests.codegen.sweeps import Sweep
 from tests.oracle import assert_agrees, ort_session
 
+# NEON's tiles, in instructions that this CPU runs. test_other_architecture.py runs NEON's own.
+NEON_TILES = "neon_tiles"
+ISAS = [*host.runnable_isas(), NEON_TILES]
+
 
 def draws(isa):
     if "NETWELD_SWEEP" in os.environ:
         return range(int(os.environ["NETWELD_SWEEP"]))
-    return range(4) if isa == runnable_isas()[0] else range(1, 3)
+    return {ISAS[0]: range(4), "generic": [2], NEON_TILES: [1]}.get(isa, [1, 2])
 
 
-@pytest.mark.parametrize(("isa", "draw"), [(isa, n) for isa in runnable_isas() for n in draws(isa)])
+@pytest.mark.parametrize(("isa", "draw"), [(isa, n) for isa in ISAS for n in draws(isa)])
 @pytest.mark.parametrize("name", FAMILIES)
-def test_sweep(name, isa, draw):
-    sweep = Sweep(name, 1000 * runnable_isas().index(isa) + draw)
+def test_sweep(name, isa, draw, monkeypatch):
+    sweep = Sweep(name, 1000 * ISAS.index(isa) + draw)
+    if isa == NEON_TILES:
+        isa = "generic"
+        like_neon = replace(VECTOR_ISAS["neon"], name=isa, architecture=host.architecture())
+        monkeypatch.setattr(host, "runnable_isa", lambda name: like_neon)
     oracle, winograd = ort_session(sweep.proto), sweep.tolerance > 1e-5
     with guarded() as guards:
         session = netweld.compile(sweep.proto, 1 + draw // 2 % 2, isa=isa, winograd=winograd)

@@ -11,12 +11,10 @@ NATIVE = """
     resnet18 resnet50 mobilenet_v2 mobilenet_v3_large squeezenet1_1 densenet121 shufflenet_v2_x1_0
     convnext_tiny vgg11_bn_features r3d_18 unet resnet18_dyn shufflenet_v2_x1_0_dyn unet_dyn
     minilm_l6 ppocr_v6_det ppocr_v2_cls whisper_tiny_encoder shufflenet_v2_x1_0_dynamo
+    detr_resnet50_dyn silero_vad
 """
-IN_NUMPY = {name: set() for name in NATIVE.split()} | {
-    "detr_resnet50_dyn": set(),
-    "silero_vad": set(),
-    "piper_ljspeech": set(),
-}
+IN_NUMPY = {name: set() for name in NATIVE.split()}
+IN_NUMPY["piper_ljspeech"] = {"NonZero", "RandomNormalLike", "Range", "ScatterND"}
 
 
 def compiled_and_checked(zoo, name, all_feeds, **options):
