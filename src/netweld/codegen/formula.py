@@ -9,7 +9,7 @@ from netweld.codegen.values import Value, literal
 from netweld.dims import Dim
 from netweld.program.expression import Expr
 from netweld.program.kernels import Kernel
-from netweld.program.view import ITEM_BYTES
+from netweld.program.view import ITEM_BYTES, View
 
 Emitter = Callable[..., Value]
 
@@ -210,6 +210,15 @@ class Epilogue(Formula):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel.formula)
         self.output = kernel.output
+
+    def streams(self, f: Function, pixel_axes: Sequence[int]) -> list[View]:
+        """The tensors in main memory that it reads or writes at each pixel."""
+        views = [self.output, *(t.view for t in self.terms if t.view and t.op == "load")]
+        return [
+            view
+            for view in dict.fromkeys(views)
+            if view.merged_stride(pixel_axes) != 0 and view.buffer not in f.relocated
+        ]
 
     def store(self, f: Function, point: Point, *results: Value) -> None:
         f.write(self.output, point, self.at(f, point, results))

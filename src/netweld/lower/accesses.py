@@ -4,9 +4,19 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar
 
+from netweld.dims import Size, product
 from netweld.program.expression import Expr
-from netweld.program.kernels import Chain, Gemm, Kernel, Pass, Reduce, Shuffle, Sliding, Winograd
-from netweld.program.kernels import Transpose as TransposeKernel
+from netweld.program.kernels import (
+    Chain,
+    Gemm,
+    Kernel,
+    Pass,
+    Reduce,
+    Shuffle,
+    Sliding,
+    Transpose,
+    Winograd,
+)
 from netweld.program.view import View
 
 AnyKernel = TypeVar("AnyKernel", bound=Kernel)
@@ -25,6 +35,10 @@ def _loads(formula: Expr) -> Iterator[Access]:
     return (Access(term.view, term.op == "load") for term in formula.terms() if term.view)
 
 
+def parts(kernel: Kernel) -> tuple[Kernel, ...]:
+    return kernel.parts if isinstance(kernel, Chain) else (kernel,)
+
+
 def accesses(kernel: Kernel) -> list[Access]:
     if isinstance(kernel, Chain):
         return [access for part in kernel.parts for access in accesses(part)]
@@ -32,7 +46,7 @@ def accesses(kernel: Kernel) -> list[Access]:
     if isinstance(kernel, Gemm):
         source = [Access(kernel.source, kernel.is_pointwise)]
         found += _loads(kernel.prologue) if kernel.prologue else source
-    if isinstance(kernel, Winograd | Sliding | TransposeKernel):
+    if isinstance(kernel, Winograd | Sliding | Transpose):
         found.append(Access(kernel.source, local=False))
     if isinstance(kernel, Gemm | Winograd | Sliding) and kernel.weights:
         found.append(Access(kernel.weights, local=False))
@@ -41,6 +55,23 @@ def accesses(kernel: Kernel) -> list[Access]:
     if isinstance(kernel, Reduce):
         found += (access for step in kernel.passes for access in _loads(step.term))
     return found
+
+
+def pixel_step(view: View) -> Size | None:
+    return view.merged_stride(range(view.rank - 1))
+
+
+def numbering(access: Access) -> tuple[Size, ...] | None:
+    """Equal for accesses that find the same pixel in the same memory."""
+    view, step = access.view, pixel_step(access.view)
+    if not access.local or step is None or step == 0 or view.dtype != "float32":
+        return None
+    if view.blocked is None:
+        is_row = view.strides[-1] == 1
+        return (view.buffer, view.offset, step, view.shape[-1]) if is_row else None
+    block_step = (product(view.shape[:-1]) // 2 * 2 + 1) * view.block
+    is_whole = (view.blocked, step, view.strides[-1]) == (view.rank - 1, view.block, block_step)
+    return (block_step,) if is_whole and view.offset % block_step == 0 else None
 
 
 def with_views(kernel: AnyKernel, change: Callable[[View], View]) -> AnyKernel:

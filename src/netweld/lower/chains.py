@@ -9,8 +9,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from netweld.dims import Size, ceil_div, product
-from netweld.lower.accesses import Access, accesses, with_views
+from netweld.dims import ceil_div
+from netweld.lower.accesses import Access, accesses, numbering, pixel_step, with_views
 from netweld.lower.schedule.bands import plan_band, retiled, runs_of_pixels, suits_bands
 from netweld.lower.schedule.setting import Setting
 from netweld.program.kernels import Chain, Gemm, Kernel, Map, Reduce, Shuffle, Sliding
@@ -30,23 +30,6 @@ def _works_by_pixel(kernel: Kernel) -> bool:
         by_rows = kernel.across_lanes and kernel.kept == kernel.output.rank - 1
         return by_rows and not kernel.collapses
     return isinstance(kernel, Gemm | Sliding | Map | Shuffle)
-
-
-def _pixel_step(view: View) -> Size | None:
-    return view.merged_stride(range(view.rank - 1))
-
-
-def _numbering(access: Access) -> tuple[Size, ...] | None:
-    """Equal for accesses that find the same pixel in the same memory."""
-    view, step = access.view, _pixel_step(access.view)
-    if not access.local or step is None or step == 0 or view.dtype != "float32":
-        return None
-    if view.blocked is None:
-        is_row = view.strides[-1] == 1
-        return (view.buffer, view.offset, step, view.shape[-1]) if is_row else None
-    block_step = (product(view.shape[:-1]) // 2 * 2 + 1) * view.block
-    is_whole = (view.blocked, step, view.strides[-1]) == (view.rank - 1, view.block, block_step)
-    return (block_step,) if is_whole and view.offset % block_step == 0 else None
 
 
 class _Chainer:
@@ -76,8 +59,14 @@ class _Chainer:
             return False
         if runs_of_pixels(kernels) is None:
             return False
-        handed = self.handed_on(steps).values()
-        numberings = [{_numbering(access) for _, access in uses} for uses in handed]
+        # Products that write one buffer, as the phases of a transposed convolution, never overlap.
+        products = {id(step) for step in steps if isinstance(step.work, Gemm)}
+        handed = [
+            uses
+            for uses in self.handed_on(steps).values()
+            if not all(access.writes and user in products for user, access in uses)
+        ]
+        numberings = [{numbering(access) for _, access in uses} for uses in handed]
         is_local = all(len(found) == 1 and None not in found for found in numberings)
         return is_local and suits_bands(self.setting, kernels)
 
@@ -100,7 +89,7 @@ class _Chainer:
         block_step = (band // 2 * 2 + 1) * self.setting.lanes
         private = {}
         for view in self.private_views(steps):
-            step = _pixel_step(view) or 0
+            step = pixel_step(view) or 0
             blocks = ceil_div(view.shape[-1], view.block)
             floats = band * step if view.blocked is None else blocks * block_step
             private[view.buffer] = (view.buffer, step, floats)
@@ -124,7 +113,8 @@ class _Chainer:
 
 def chained(setting: Setting, steps: list[Step], in_arena: Callable[[int], bool]) -> list[Step]:
     """`in_arena` tells the buffers that only these steps use."""
-    if __import__("os").environ.get("X")=="nochain": return steps
+    if __import__("os").environ.get("X") == "nochain":
+        return steps
     chainer = _Chainer(setting, steps, in_arena)
     runs: list[list[Step]] = []
     for step in steps:

@@ -8,10 +8,12 @@ from netweld.limits import MAX_TENSOR_BYTES
 from netweld.lower.accesses import accesses
 from netweld.lower.chains import chained
 from netweld.lower.op import Op, buffers_read, buffers_written
+from netweld.lower.reuse import overwrite_inputs
 from netweld.lower.schedule.loops import schedule_loop
 from netweld.lower.schedule.setting import Setting
 from netweld.lower.walk import Draft
 from netweld.program.arrays import LINE_BYTES, aligned_bytes, whole_lines
+from netweld.program.kernels import Kernel
 from netweld.program.program import Block, Branch, Buffer, HostStep, Stage, Step
 
 
@@ -83,6 +85,8 @@ class Linker:
                 stage.releases.append(root)
         for stage in stages:
             stage.steps = chained(self.setting, stage.steps, self._in_arena)
+            kernels = [step.work for step in stage.steps if isinstance(step.work, Kernel)]
+            overwrite_inputs(self.memory, kernels, self._in_arena)
         return Block(stages, draft.results)
 
     def _in_arena(self, root: int) -> bool:

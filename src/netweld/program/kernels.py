@@ -111,6 +111,7 @@ class Gemm(Kernel):
     A task is `chunk` pixels of one panel; `by_rows`, it is whole rows and no tile spans two.
     A `prologue` computes the source into scratch memory.
     `prefetch` is the number of cache lines of the next panel that one unrolled step asks for.
+    If the output `is_large`, too much so for the core's cache, it is prefetched as well.
     """
 
     source: View
@@ -122,6 +123,7 @@ class Gemm(Kernel):
     chunk: Size
     panels_outermost: bool
     by_rows: bool
+    is_large: bool
     prefetch: int = 0
     prologue: Expr | None = None
 
@@ -140,7 +142,7 @@ class Winograd(Kernel):
 
     `schemes` transform the height and the width. Weights are (group, rest), with rest in reading
     order: panel, position, depth tap, phases, input channel, block, lane. A task is one panel of
-    a band of `band` transforms.
+    a band of `band` transforms. `is_large` and `prefetch` are as in `Gemm`.
     """
 
     source: View
@@ -149,6 +151,7 @@ class Winograd(Kernel):
     schemes: tuple[Scheme, Scheme]
     tile: Tile
     band: int
+    is_large: bool
     prefetch: int = 0
 
 

@@ -26,6 +26,12 @@ def window_counts(
     return np.asarray(((at >= low) & (at < high)).sum(axis=1))
 
 
+def phase_offsets(count: int, start: int, stride: int, step: int, phase_step: int) -> Array:
+    """Where each position from `start` on lies, if the phases of `stride` are stored apart."""
+    whole, phase = np.divmod(np.arange(count) + start, stride)
+    return np.asarray(whole * step + phase * phase_step)
+
+
 def padded_positions(mode: str, size: int, before: int, count: int) -> Array:
     at = np.arange(count) - before
     if mode == "edge" or size <= 1:
@@ -126,6 +132,7 @@ TABLES: dict[str, Callable[..., Array]] = {
         values,
         positions,
         window_counts,
+        phase_offsets,
         padded_positions,
         resize_positions,
         resize_inside,

@@ -83,7 +83,7 @@ def bind_calls(
         for argument in call.arguments:
             words += locate(argument) if isinstance(argument, Address) else [value(argument)]
         tasks = value(call.tasks)
-        if tasks > _MAX_TASKS or max(map(abs, words)) >= 2**63:
+        if tasks > _MAX_TASKS or max(map(abs, words), default=0) >= 2**63:
             raise InputError(f"{step.op} from {step.origins[0]!r} is too large to run")
         width = max(min(threads, tasks, value(step.cycles) // _CYCLES_PER_THREAD), 1)
         rows.append((step, len(table)))

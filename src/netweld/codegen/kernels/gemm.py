@@ -4,6 +4,7 @@ Pixels are numbered straight through rows and images, so a tile is full wherever
 pixel of a tile has its own pointer, which turns to a vector of zeros while a tap is in the padding.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -94,7 +95,9 @@ class _Emitter:
     def stage(self, prologue: Formula, last: Int) -> None:
         """Compute this chunk's source."""
         f, channels = self.f, self.kernel.source.shape[-1]
-        for block, pixel in f.ranges([(0, f.size(ceil_div(channels, f.lanes))), (self.first, last)]):
+        for block, pixel in f.ranges(
+            [(0, f.size(ceil_div(channels, f.lanes))), (self.first, last)]
+        ):
             count = f.lanes_left(channels, block)
             value = prologue.at(f, self.point(pixel, *self.coordinates(pixel), block, count))
             f.store(self.staged_at(pixel, block), f.splat(value))
@@ -126,12 +129,21 @@ class _Emitter:
         f, height = self.f, len(positions)
         sums = [f.filled(0.0)] * (height * width)
         panel = self.panel(pixel, block, width)
+        if self.kernel.is_large:
+            self.fetch_results(pixel, positions, block, width)
         if self.staged is not None:
             rows = [self.staged_at(pixel + i) for i in range(height)]
             self.blocked_sum(sums, rows, [f.size(self.staged_step)] * height, panel, 0)
         else:
             self.all_taps(sums, pixel, positions, panel)
         self.finish(sums, pixel, positions, block)
+
+    def fetch_results(self, pixel: Int, positions: list[list[Int]], block: Int, width: int) -> None:
+        """What the epilogue will touch arrives during the sum."""
+        f = self.f
+        for view in self.epilogue.streams(f, self.axes):
+            for (i, at), j in itertools.product(enumerate(positions), range(width)):
+                f.prefetch(f.address(view, self.point(pixel + i, at, block + j, None)), level=1)
 
     def all_taps(
         self, sums: list[Value], pixel: Int, positions: list[list[Int]], panel: Panel
@@ -197,6 +209,9 @@ class _Emitter:
             return [f.advance(row, block * step) for row, step in zip(rows, steps, strict=True)]
 
         for block in f.range(0, whole, carry=sums):
+            # A stream per block is more than the hardware follows: ask for the next tile's.
+            for row in rows_of(block) if self.staged is None else ():
+                f.prefetch(f.advance(row, len(rows) * self.kernel.windows[-1].stride * f.lanes))
             multiply(f, sums, rows_of(block), 1, panel, first + block * f.lanes, f.lanes)
         rest = f.size(channels % f.lanes)
         multiply(f, sums, rows_of(whole), 1, panel, first + whole * f.lanes, rest)

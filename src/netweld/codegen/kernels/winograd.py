@@ -12,11 +12,13 @@ from netweld.codegen.kernels.transforms import transform_inputs, transform_outpu
 from netweld.codegen.values import Int, Value
 from netweld.dims import ceil_div, product
 from netweld.program.kernels import Winograd
+from netweld.program.view import View
 from netweld.program.winograd import Scheme
 
 _CHANNELS = 5
 # A longer epilogue runs in a loop over the outputs, which keeps code small and registers free.
 _UNROLLED_TERMS = 8
+_FETCHES = 8
 
 
 class _Emitter:
@@ -65,6 +67,9 @@ class _Emitter:
             first_block, last_block = f.chunk(panel, kernel.tile.blocks[0], blocks)
             for block, width in f.pieces(first_block, last_block, kernel.tile.blocks):
                 for y, x in f.ranges([(0, self.down.points), (0, self.across.points)]):
+                    if kernel.is_large:
+                        position = y * self.across.points + x
+                        self.fetch_band(group, last, position, block, width)
                     for row, height in f.pieces(0, last - first, kernel.tile.rows):
                         self.multiply(group, y, x, row, height, block, width)
             for block, number in f.ranges([(first_block, last_block), (first, last)]):
@@ -80,6 +85,31 @@ class _Emitter:
                 cells, self.kernel.schemes, self.kernel.windows[1:], strict=True
             )
         ]
+
+    def fetch_band(self, group: Int, number: Int, position: Int, block: Int, width: int) -> None:
+        """Each position's share of the pixels that follow a band, as they lie in memory."""
+        f, kernel, down, across = self.f, self.kernel, self.down, self.across
+        image, depth, top, left = self.corner(number)
+        pixels = -(-kernel.band * down.size * across.size // (down.points * across.points))
+        done = left * down.size + position * pixels
+
+        def fetch(view: View, place: list[Int], scale: int) -> None:
+            start = f.address(view, Point([group, image, *place], _CHANNELS))
+            step = f.size(view.strides[4])
+            for first, count in f.pieces(
+                0, pixels * scale, (_FETCHES, pixels * scale % _FETCHES or 1)
+            ):
+                for n in range(count):
+                    f.prefetch(f.advance(start, (done * scale + first + n) * step))
+
+        for view in self.epilogue.streams(f, range(1, _CHANNELS)):
+            for j in f.range(0, width):
+                fetch(view, [depth, top + down.size, 0, block + j], 1)
+        with f.when(f.negated(f.differs(block, 0))):
+            for j in f.range(0, self.blocks):
+                row = (top + down.size + 1) * down.stride
+                layer = depth * kernel.windows[0].stride + kernel.windows[0].size // 2
+                fetch(kernel.source, [layer, row, 0, j], down.stride * across.stride)
 
     def transform_input(
         self, group: Int, number: Int, layer: list[Int], block: Int, place: Int

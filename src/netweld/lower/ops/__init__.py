@@ -18,6 +18,7 @@ from netweld.lower.ops import (
     sampling,
     scanning,
     slicing,
+    transposed_convolution,
 )
 
 __all__ = [
@@ -38,4 +39,5 @@ __all__ = [
     "sampling",
     "scanning",
     "slicing",
+    "transposed_convolution",
 ]

@@ -67,11 +67,15 @@ def suits_bands(setting: Setting, kernels: Sequence[Kernel]) -> bool:
         return False
     if weights <= machine.l2 * W1:
         # One thread has no barrier to spare, so it gains only on what its cache cannot hold.
-        return weights <= activations * W2 and (machine.threads > 1 or activations > machine.l2 * W3)
+        return weights <= activations * W2 and (
+            machine.threads > 1 or activations > machine.l2 * W3
+        )
     # Weights that are read again from the shared cache must spare more than they cost.
     return weights * 8 <= min(activations, machine.l3) and outer * activations > machine.l3
 
-W1,W2,W3,A1,TPT=.5,1,2,4,2
+
+W1, W2, W3, A1, TPT = 0.5, 1, 2, 4, 2
+
 
 def _cycles(setting: Setting, kernels: Sequence[Kernel], rows: int) -> float:
     return sum(

@@ -68,9 +68,7 @@ def tiles(setting: Setting, problem: Problem) -> Iterator[Tile]:
     widest = min(setting.typical(problem.blocks), 8 if most_rows < 3 else 6)
     for width in [problem.width] if problem.width else range(1, widest + 1):
         tallest = max(min((registers - 1 - width) // width, most_rows), 1)
-        blocks = (
-            finishing(width, problem.blocks) if isinstance(problem.blocks, int) else (width, 1)
-        )
+        blocks = finishing(width, problem.blocks) if isinstance(problem.blocks, int) else (width, 1)
         # Without an exact size to divide, nothing speaks for a lower tile.
         lowest = max(tallest * 2 // 3, 1) if isinstance(run, int) else tallest
         for height in range(tallest, lowest - 1, -1):
@@ -126,7 +124,7 @@ def plan_direct(setting: Setting, problem: Problem, staged: bool = False) -> Pla
     resident = weight_bytes <= machine.l2 // 2
     most = min(max(machine.l2 // (8 if resident else 3) // row_bytes, tile.rows[0]), 1024)
     # Threads share out whichever is larger, the weights or the pixels.
-    heavy = weight_bytes > rows * row_bytes + output_bytes*HO and not staged
+    heavy = weight_bytes > rows * row_bytes + output_bytes * HO and not staged
     sharers = 1 if heavy or outer > 1 else machine.threads
     if machine.threads > 1:
         parts = math.ceil(machine.threads * _TASKS_PER_THREAD / (outer * panels))
@@ -137,4 +135,5 @@ def plan_direct(setting: Setting, problem: Problem, staged: bool = False) -> Pla
     cycles = max(cycles * rows / run, weight_bytes / MEMORY_RATE) + weight_bytes / MEMORY_RATE / 4
     return Plan(cycles * outer, tile, chunk, heavy, prefetch)
 
-HO=1
+
+HO = 1

@@ -164,7 +164,9 @@ def schedule_sliding(
     """Views are (batch, channels, *spatial), with a window per spatial axis."""
     source, output = channels_last(source), channels_last(output)
     *rows, width, channels = output.shape
-    spare = setting.machine.isa.registers - 3 - (min(windows[-1].size, UNROLLED_TAPS) if weights else 0)
+    spare = (
+        setting.machine.isa.registers - 3 - (min(windows[-1].size, UNROLLED_TAPS) if weights else 0)
+    )
     columns = max(min(_MAX_COLUMNS if isinstance(width, int) else _SYMBOLIC_COLUMNS, spare), 4)
     if isinstance(width, int) and width:
         columns = math.ceil(width / math.ceil(width / columns))

@@ -67,6 +67,10 @@ def _cycles(setting: Setting, job: Product) -> Size:
     return vectors * (job.depth // 2 + 2) * (8 if _direct_problem(setting, job).rows == 1 else 1)
 
 
+def _is_large(setting: Setting, job: Product) -> bool:
+    return setting.typical(product(job.output.shape)) * 4 > setting.machine.l2 // 2
+
+
 def _direct(setting: Setting, job: Product, problem: Problem, plan: Plan) -> Scheduled:
     packed = isinstance(job.weights, Filters)
     weights = job.weights
@@ -84,6 +88,7 @@ def _direct(setting: Setting, job: Product, problem: Problem, plan: Plan) -> Sch
         plan.chunk,
         plan.panels_outermost,
         problem.line is not None,
+        _is_large(setting, job),
         plan.prefetch if packed else 0,
         job.prologue,
     )
@@ -111,6 +116,9 @@ def _in_space(job: Product) -> Product:
 
 def _winograd(setting: Setting, job: Product, plan: Plan, schemes: Schemes) -> Scheduled:
     assert isinstance(job.weights, Filters) and isinstance(plan.chunk, int)
+    down, across = schemes
+    pixel_floats = job.source.shape[-1] * down.stride * across.stride + job.output.shape[-1]
+    band_bytes = plan.chunk * down.size * across.size * setting.typical(pixel_floats) * 4
     kernel = Winograd(
         job.output,
         job.formula,
@@ -120,9 +128,9 @@ def _winograd(setting: Setting, job: Product, plan: Plan, schemes: Schemes) -> S
         schemes,
         plan.tile,
         plan.chunk,
+        _is_large(setting, job) and band_bytes <= setting.machine.l2 // 2,
         plan.prefetch,
     )
-    down, across = schemes
     name = f"F({down.size}x{across.size},{down.window}x{across.window})"
     algorithm = f"winograd {name} {plan.tile.rows[0]}x{plan.tile.blocks[0]}"
     return Scheduled(kernel, algorithm, _cycles(setting, job), job.flops)
