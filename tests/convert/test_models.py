@@ -212,6 +212,7 @@ REFUSALS = {
     "mixes FLOAT and FLOAT16": lambda n: n.op("ADD", n.input(3), n.input(3, dtype="float16")),
     "the limit is": lambda n: n.op("ONE_HOT", [1], np.array(2**30), 1.0, 0.0, axis=-1),
     "calls itself": lambda n: n.op("IF", n.input(1, dtype="bool"), thenSubgraphIndex=0),
+    "with strings": lambda n: n.op("RELU6", n.input(3, type=5)),
     "axes must be known": lambda n: n.op("SUM", n.input(3, 3), n.input(1, dtype="int32")),
 }
 MALFORMED = {
@@ -220,6 +221,8 @@ MALFORMED = {
     "must be positive": lambda n: conv(n, n.input(1, 4, 4, 3), 3, 4, stride=0),
     "lacks an input": lambda n: n.op("ADD", n.input(3), None),
     "do not fit it": lambda n: n.op("TRANSPOSE", n.input(2, 3), [0, 0]),
+    "2 pads for 3 axes": lambda n: n.op("PAD", n.input(2, 3, 4), [1.0, 1.0]),
+    "output size is 0": lambda n: n.op("RESIZE_NEAREST_NEIGHBOR", n.input(1, 2, 3, 1), [0, 2]),
     "6 elements": lambda n: n.op("RESHAPE", n.input(2, 3), [4, -1]),
 }
 

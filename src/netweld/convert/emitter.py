@@ -66,6 +66,8 @@ class Emitter:
         return self.node(op_type, inputs, **attributes)[0]
 
     def constant(self, data: Array, name: str | None = None) -> ir.Value:
+        if data.dtype.hasobject:
+            raise UnsupportedError("it computes with strings")
         tensor = ir.Tensor(np.array(data, order="C", copy=None))
         value = ir.Value(
             name=self.names.fresh(name) if name else self._fresh("constant"),

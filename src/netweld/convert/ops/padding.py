@@ -19,17 +19,11 @@ def pad(node: ir.Node, scope: Scope) -> Result:
     emit, order = scope.emit, scope.shared_order(node.inputs[:1], node.outputs[0])
     x = Placed(scope.value(node.inputs[0], order), order)
     if option(node, "mode") == _SYMMETRIC:
-        flat = scope.ints(node.inputs[1], "paddings")
-        pairs = layout.arranged(list(zip(flat[::2], flat[1::2], strict=True)), x.order)
-        return Placed(_mirror_with_edge(x.value, pairs, emit), x.order)
+        return Placed(_mirror_with_edge(x.value, _pairs(node, x, scope), emit), x.order)
 
-    if (known := scope.known(node.inputs[1])) is not None:
-        amounts = emit.vector(
-            [
-                *layout.arranged(known[:, 0].tolist(), x.order),
-                *layout.arranged(known[:, 1].tolist(), x.order),
-            ]
-        )
+    if scope.known(node.inputs[1]) is not None:
+        pairs = _pairs(node, x, scope)
+        amounts = emit.vector([pair[side] for side in (0, 1) for pair in pairs])
     else:
         rows = scope.int64(node.inputs[1])
         rows = emit.op("Gather", rows, emit.vector(x.order)) if x.order else rows
@@ -39,6 +33,11 @@ def pad(node: ir.Node, scope: Scope) -> Result:
         filler = emit.op("Squeeze", filler)
     mode = "reflect" if node.op_type == "MIRROR_PAD" else "constant"
     return Placed(emit.op("Pad", x.value, amounts, filler, mode=mode), x.order)
+
+
+def _pairs(node: ir.Node, x: Placed, scope: Scope) -> list[tuple[int, int]]:
+    flat = scope.ints(node.inputs[1], "paddings")
+    return layout.arranged(list(zip(flat[::2], flat[1::2], strict=True)), x.order)
 
 
 def _mirror_with_edge(x: ir.Value, pairs: list[tuple[int, int]], emit: Emitter) -> ir.Value:

@@ -9,7 +9,7 @@ from netweld.convert.layout import Placed, channels_first
 from netweld.convert.registry import converts
 from netweld.convert.scope import Result, Scope, as_ints, require_modest
 from netweld.dims import Size
-from netweld.errors import UnsupportedError
+from netweld.errors import ModelError, UnsupportedError
 from netweld.formats.tflite.records import option
 from netweld.graph.query import Array
 
@@ -64,6 +64,8 @@ def _whole_factors(old: Sequence[Size], new: Sequence[Size]) -> list[int] | None
 def _nearest_indices(old: int, new: int, *, aligned: bool, centred: bool) -> Array:
     """In LiteRT's own float32 arithmetic, because engines break ties between pixels differently."""
     require_modest(new, "output")
+    if new < 1:
+        raise ModelError(f"its output size is {new}")
     shrink = 1 if aligned and new > 1 else 0
     scale = np.float32(old - shrink) / np.float32(new - shrink)
     places = (np.arange(new, dtype=np.float32) + np.float32(0.5 if centred else 0)) * scale
