@@ -13,6 +13,9 @@ from netweld.program.view import ITEM_BYTES, View
 
 Emitter = Callable[..., Value]
 
+_SHORT_TERMS = 12
+_POLYNOMIALS = ("exp", "log", "erf", "tanh")
+
 
 def _instruction(on_floats: str, on_integers: str) -> Emitter:
     return lambda f, a, b: f.op(on_floats if a.dtype == "float32" else on_integers, a, b)
@@ -177,11 +180,29 @@ def _number(f: Function, term: Expr) -> Value:
     return literal(term.number, term.dtype)
 
 
+def _streams(f: Function, pixel_axes: Sequence[int], views: list[View]) -> list[View]:
+    return [
+        view
+        for view in dict.fromkeys(views)
+        if view.merged_stride(pixel_axes) != 0 and view.buffer not in f.relocated
+    ]
+
+
 class Formula:
     """An expression, ready to be emitted at many points."""
 
     def __init__(self, expression: Expr) -> None:
         self.terms = expression.terms()
+        self.loads = [term.view for term in self.terms if term.view and term.op == "load"]
+
+    @property
+    def is_long(self) -> bool:
+        """Whether it belongs in a loop, which keeps code small and registers free."""
+        return len(self.terms) > _SHORT_TERMS or any(t.op in _POLYNOMIALS for t in self.terms)
+
+    def streams(self, f: Function, pixel_axes: Sequence[int]) -> list[View]:
+        """The tensors in main memory that it touches anew at each pixel."""
+        return _streams(f, pixel_axes, self.loads)
 
     def at(self, f: Function, point: Point, results: Sequence[Value] = ()) -> Value:
         values: dict[Expr, Value] = {}
@@ -212,13 +233,7 @@ class Epilogue(Formula):
         self.output = kernel.output
 
     def streams(self, f: Function, pixel_axes: Sequence[int]) -> list[View]:
-        """The tensors in main memory that it reads or writes at each pixel."""
-        views = [self.output, *(t.view for t in self.terms if t.view and t.op == "load")]
-        return [
-            view
-            for view in dict.fromkeys(views)
-            if view.merged_stride(pixel_axes) != 0 and view.buffer not in f.relocated
-        ]
+        return _streams(f, pixel_axes, [self.output, *self.loads])
 
     def store(self, f: Function, point: Point, *results: Value) -> None:
         f.write(self.output, point, self.at(f, point, results))

@@ -29,7 +29,8 @@ def _works_by_pixel(kernel: Kernel) -> bool:
     if isinstance(kernel, Reduce):
         by_rows = kernel.across_lanes and kernel.kept == kernel.output.rank - 1
         return by_rows and not kernel.collapses
-    return isinstance(kernel, Gemm | Sliding | Map | Shuffle)
+    is_running_sum = any(view.buffer == kernel.output.buffer for view in kernel.formula.views())
+    return isinstance(kernel, Gemm | Sliding | Map | Shuffle) and not is_running_sum
 
 
 class _Chainer:

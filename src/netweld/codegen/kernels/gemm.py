@@ -16,9 +16,6 @@ from netweld.codegen.values import Int, Value
 from netweld.dims import ceil_div, product
 from netweld.program.kernels import Gemm
 
-# A longer epilogue runs in a loop over the rows, which keeps code small and registers free.
-_UNROLLED_TERMS = 12
-
 
 class _Emitter:
     def __init__(self, f: Function, kernel: Gemm) -> None:
@@ -31,9 +28,11 @@ class _Emitter:
         self.blocks = ceil_div(kernel.output.shape[-1], f.lanes)
         self.staged_step = (kernel.chunk // 2 * 2 + 1) * f.lanes
         staged_floats = ceil_div(kernel.source.shape[-1], f.lanes) * self.staged_step
+        self.prologue = kernel.prologue and Formula(kernel.prologue)
         self.staged = f.scratch(staged_floats) if kernel.prologue else None
         self.outer: Sequence[Int] = ()
         self.first: Int = 0
+        self.pixel: Int = 0
 
     def emit(self) -> None:
         f, kernel = self.f, self.kernel
@@ -45,17 +44,17 @@ class _Emitter:
         for task in f.tasks([*outer_shape, *[chunks, panels][::order]]):
             self.outer, (chunk, panel) = task[:-2], task[-2:][::order]
             self.first, last = f.chunk(chunk, kernel.chunk, pixels)
-            if kernel.prologue is not None:
+            if self.prologue is not None:
                 with f.when(f.scratch_is_stale(self.first)):
-                    self.stage(Formula(kernel.prologue), last)
+                    self.stage(self.prologue, last)
             self.panels(*f.chunk(panel, kernel.tile.blocks[0], self.blocks), last)
 
     def emit_band(self, outer: Int, first: Int, last: Int) -> None:
         f, kernel = self.f, self.kernel
         self.outer = unravel(outer, f.sizes(kernel.output.shape[: self.axes.start]))
         self.first = first
-        if kernel.prologue is not None:
-            self.stage(Formula(kernel.prologue), last)
+        if self.prologue is not None:
+            self.stage(self.prologue, last)
         self.panels(0, f.size(self.blocks), last)
 
     def panels(self, first_block: Int, last_block: Int, last: Int) -> None:
@@ -126,7 +125,7 @@ class _Emitter:
         return Panel(start, width * f.lanes, f.lanes, ahead, kernel.prefetch)
 
     def tile(self, pixel: Int, positions: list[list[Int]], block: Int, width: int) -> None:
-        f, height = self.f, len(positions)
+        f, height, self.pixel = self.f, len(positions), pixel
         sums = [f.filled(0.0)] * (height * width)
         panel = self.panel(pixel, block, width)
         if self.kernel.is_large:
@@ -208,10 +207,23 @@ class _Emitter:
         def rows_of(block: Int) -> list[Value]:
             return [f.advance(row, block * step) for row, step in zip(rows, steps, strict=True)]
 
+        def upcoming(block: Int) -> list[Value]:
+            """The next tile's source, or what the prologue will need for the next chunk."""
+            if self.prologue is None:
+                ahead = len(rows) * self.kernel.windows[-1].stride * f.lanes
+                return [f.advance(row, ahead) for row in rows_of(block)]
+            later = self.pixel + f.size(self.kernel.chunk)
+            return [
+                f.address(view, self.point(later + i, [0] * len(self.axes), block, None))
+                for view in self.prologue.streams(f, self.axes)
+                if view.merged_stride(self.axes) is not None
+                for i in range(len(rows))
+            ]
+
         for block in f.range(0, whole, carry=sums):
-            # A stream per block is more than the hardware follows: ask for the next tile's.
-            for row in rows_of(block) if self.staged is None else ():
-                f.prefetch(f.advance(row, len(rows) * self.kernel.windows[-1].stride * f.lanes))
+            # A stream per block is more than the hardware follows.
+            for address in upcoming(block):
+                f.prefetch(address)
             multiply(f, sums, rows_of(block), 1, panel, first + block * f.lanes, f.lanes)
         rest = f.size(channels % f.lanes)
         multiply(f, sums, rows_of(whole), 1, panel, first + whole * f.lanes, rest)
@@ -227,7 +239,7 @@ class _Emitter:
                     f, self.point(pixel + row, coordinates, block + j, count), vector
                 )
 
-        if len(self.epilogue.terms) <= _UNROLLED_TERMS:
+        if not self.epilogue.is_long:
             for i, coordinates in enumerate(positions):
                 store_row(i, coordinates, sums[i * width : (i + 1) * width])
             return

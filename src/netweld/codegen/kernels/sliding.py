@@ -43,7 +43,9 @@ class _Emitter:
         f, width, columns = self.f, self.width, self.kernel.columns
         sizes = (self.source_width, self.window.before)
         if isinstance(width, int) and all(isinstance(size, int) for size in sizes):
-            firsts = range(0, width, columns)
+            # Interior runs are contiguous, so only the two ends of a row need a look.
+            runs, few = range(0, width, columns), _DISTINCT_EDGES + 1
+            firsts = sorted({*runs[:few], *runs[-few:]})
             interior = [first for first in firsts if self.is_interior(first, columns)]
             if len(firsts) - len(interior) <= _DISTINCT_EDGES:
                 for start in firsts:

@@ -16,8 +16,6 @@ from netweld.program.view import View
 from netweld.program.winograd import Scheme
 
 _CHANNELS = 5
-# A longer epilogue runs in a loop over the outputs, which keeps code small and registers free.
-_UNROLLED_TERMS = 8
 _FETCHES = 8
 
 
@@ -204,7 +202,7 @@ class _Emitter:
             transform_outputs(f, down, [f.load(slot(y, x)) for y in range(down.points)])
             for x in range(across.points)
         ]
-        if len(self.epilogue.terms) <= _UNROLLED_TERMS:
+        if not self.epilogue.is_long:
             for y, vectors in enumerate(zip(*columns, strict=True)):
                 store_row(y, list(vectors))
             return

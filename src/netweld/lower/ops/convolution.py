@@ -141,6 +141,13 @@ def _runtime_weights(context: Context, node: ir.Node) -> View:
     return context.blocked(flat.permuted([2, 1, 0]), 2, compact=True).with_axis(0)
 
 
+def _repays_blocks(context: Context, weights: Filters | View, windows: Sequence[Window]) -> bool:
+    """Winograd needs blocks, and on a large window it saves more than their filler costs."""
+    is_large = all(w.stride <= 2 and w.size >= 3 * w.stride and w.size > 4 for w in windows[-2:])
+    is_wide = isinstance(weights, Filters) and weights.array.shape[1] >= 4 * context.lanes
+    return context.setting.winograd and len(windows) > 1 and is_large and is_wide
+
+
 @lowers("Conv", unless="grouped, with weights that are not constant")
 def lower_conv(context: Context, node: ir.Node) -> None:
     source, shape = context.floats(), context.output_shape
@@ -160,7 +167,9 @@ def lower_conv(context: Context, node: ir.Node) -> None:
         room = size + window.before + end - (count - 1) * window.stride - window.span
         context.require(room, f"a size of {size} is too small for its kernel")
     if grouping.groups == 1 and source.blocked != 1:
-        is_stem = inputs < _FEWEST_BLOCKED_CHANNELS
+        is_stem = inputs < _FEWEST_BLOCKED_CHANNELS and not _repays_blocks(
+            context, weights, windows
+        )
         if not is_stem and (padded or source.strides[1] != 1 or inputs % context.lanes == 0):
             source = context.blocked(source)
         elif padded:

@@ -10,7 +10,7 @@ from netweld.dims import Size, product
 from netweld.graph.query import Array, attribute, constant_array
 from netweld.lower.context import Context, need, static
 from netweld.lower.operands import operand, output_for
-from netweld.lower.ops.matmul import _by_constant, _by_tensor, _left
+from netweld.lower.ops.matmul import times_constant, times_tensor, as_left_operand
 from netweld.lower.ops.reduction import collapsed
 from netweld.lower.registry import lowers
 from netweld.lower.schedule.packing import Filters
@@ -95,13 +95,15 @@ def _multiplied(context: Context, a: _Operand, b: _Operand, needed: set[Label]) 
         first, second = (operand(context, view, output) for view in views)
         return _Operand(context.emit(output, first * second), labels)
     output = context.memory.allocate("float32", lengths(rows, columns))
-    left = _left(context, arranged(a, rows, depth))
+    left = as_left_operand(context, arranged(a, rows, depth))
     if b.array is not None and b.array.size and not batch:
         order = b.order([*columns, *depth])
         array = np.reshape(b.array.transpose(order), (1, *static(lengths(columns, depth))))
-        _by_constant(context, left, Filters(array, (b.view, *order, len(depth))), output, result())
+        times_constant(
+            context, left, Filters(array, (b.view, *order, len(depth))), output, result()
+        )
     else:
-        _by_tensor(context, left, arranged(b, depth, columns), output, result())
+        times_tensor(context, left, arranged(b, depth, columns), output, result())
     return _Operand(context.reshaped(output, shape), labels)
 
 

@@ -18,12 +18,12 @@ from netweld.program.view import Shape, View
 _ROWS_WORTH_PACKING = 32
 
 
-def _left(context: Context, view: View) -> View:
+def as_left_operand(context: Context, view: View) -> View:
     last = view.rank - 1
     return view if suits(view, last) and view.blocked in (None, last) else context.copied(view)
 
 
-def _by_constant(
+def times_constant(
     context: Context, left: View, filters: Filters, output: View, formula: Expr
 ) -> None:
     need(filters.array.size)
@@ -41,7 +41,7 @@ def _by_constant(
     context.emit(output, formula, sources=[left], schedule=schedule, vector_axis=output.rank - 1)
 
 
-def _by_tensor(context: Context, left: View, right: View, output: View, formula: Expr) -> None:
+def times_tensor(context: Context, left: View, right: View, output: View, formula: Expr) -> None:
     *batch, rows, columns = output.shape
     depth, last = left.shape[-1], output.rank - 1
     compact = context.setting.typical(rows) > _ROWS_WORTH_PACKING
@@ -74,13 +74,17 @@ def lower_matmul(context: Context, node: ir.Node) -> None:
     if left.rank == 1:
         left, added = left.with_axis(0), [*added, -2]
         whole.insert(len(whole) - 1, 1)
-    left = _left(context, left)
+    left = as_left_operand(context, left)
     output, array = _output(context, left, tuple(whole)), constant_array(node.inputs[1])
     if array is not None and right_rank == 2:
-        _by_constant(context, left, Filters(array.T[None], (node.inputs[1], "T")), output, result())
+        times_constant(
+            context, left, Filters(array.T[None], (node.inputs[1], "T")), output, result()
+        )
     else:
         right = context.input(1)
-        _by_tensor(context, left, right if right_rank > 1 else right.with_axis(1), output, result())
+        times_tensor(
+            context, left, right if right_rank > 1 else right.with_axis(1), output, result()
+        )
     kept = [axis for axis in range(output.rank) if axis - output.rank not in added]
     context.define(output.permuted(kept))
 
@@ -90,7 +94,7 @@ def lower_gemm(context: Context, node: ir.Node) -> None:
     left, shape = context.floats(), context.output_shape
     need(left.rank == len(shape) == len(context.shape(node.inputs[1])) == 2)
     need(context.dtype(node.inputs[1]) == "float32")
-    left = _left(context, left.permuted([1, 0]) if attribute(node, "transA") else left)
+    left = as_left_operand(context, left.permuted([1, 0]) if attribute(node, "transA") else left)
     output = context.memory.allocate("float32", shape)
     alpha, beta = (attribute(node, name, 1.0) for name in ("alpha", "beta"))
     formula = result() if alpha == 1 else result() * alpha
@@ -101,8 +105,8 @@ def lower_gemm(context: Context, node: ir.Node) -> None:
     array, flipped = constant_array(node.inputs[1]), bool(attribute(node, "transB"))
     if array is not None:
         filters = Filters((array if flipped else array.T)[None], (node.inputs[1], flipped or "T"))
-        _by_constant(context, left, filters, output, formula)
+        times_constant(context, left, filters, output, formula)
     else:
         right = context.input(1)
-        _by_tensor(context, left, right.permuted([1, 0]) if flipped else right, output, formula)
+        times_tensor(context, left, right.permuted([1, 0]) if flipped else right, output, formula)
     context.define(output)
