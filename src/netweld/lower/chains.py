@@ -114,8 +114,6 @@ class _Chainer:
 
 def chained(setting: Setting, steps: list[Step], in_arena: Callable[[int], bool]) -> list[Step]:
     """`in_arena` tells the buffers that only these steps use."""
-    if __import__("os").environ.get("X") == "nochain":
-        return steps
     chainer = _Chainer(setting, steps, in_arena)
     runs: list[list[Step]] = []
     for step in steps:

@@ -34,7 +34,6 @@ def _replaceable(kernel: Kernel, whole: Kernel) -> Iterator[View]:
 
 
 def overwrite_inputs(memory: Memory, steps: list[Kernel], in_arena: Callable[[int], bool]) -> None:
-        return
     kernels = [(kernel, step) for step in steps for kernel in parts(step)]
     last_use = {a.view.buffer: n for n, (kernel, _) in enumerate(kernels) for a in accesses(kernel)}
     writers = Counter(kernel.output.buffer for kernel, _ in kernels)
