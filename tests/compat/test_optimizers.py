@@ -91,3 +91,9 @@ def test_every_peer_pass_names_real_rules():
     meant = {name for names in peer_options.PASSES.values() for name in names}
     real = {name for r in all_rules() for name in (r.name, r.module.rpartition(".")[2])}
     assert meant <= real
+
+
+def test_none_names_the_only_input():
+    model = build("(float[N] x) => (float[N] y)", "y = Abs(x)")
+    fixed, _ = simplify(model, overwrite_input_shapes={None: [4]})
+    assert fixed.graph.input[0].type.tensor_type.shape.dim[0].dim_value == 4

@@ -224,3 +224,18 @@ def test_two_long_equal_chains_become_one():
     chains = (f"{name}{n + 1} = Tanh({name}{n})" for name in "ab" for n in range(100))
     body = f"a0 = Sin(x); b0 = Sin(x); {';'.join(chains)}; y = Add(a100, b100)"
     becomes(model_of("N", body, 1), "Sin Add" + " Tanh" * 100)
+
+
+def test_a_sequence_split_by_a_computed_list_becomes_split():
+    body = """n = Shape(x); m = Sub(n, one); k = Concat <axis=0> (one, m)
+        s = SplitToSequence(x, k); y = SequenceAt(s, last)"""
+    constants = {"one": i64([1]), "last": i64(-1)}
+    becomes(model_of("N", body, 1, **constants), "Shape Sub Concat Split")
+    stays(model_of("N", body, 1, opset=12, **constants), "replace_sequence_with_split", "not known")
+
+
+def test_unbind_is_left_to_the_runtime_and_compiled_as_onnx_runtime_runs_it():
+    body = "s = SplitToSequence <keepdims=0> (x, one); t = SequenceAt(s, one); y = Shape(t)"
+    model = model_of("2,3", body, 1, "int64[?] y", one=i64(1))
+    stays(model, "replace_sequence_with_split", "keepdims")
+    assert netweld.compile(model).run(None, {"x": r(2, 3)})[0].tolist() == [3]

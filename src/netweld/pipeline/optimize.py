@@ -138,7 +138,7 @@ def optimize_model(
 
 def rule_names(skip: str | Iterable[str]) -> tuple[str, ...]:
     """One name is as good as a list of them."""
-    return (skip,) if isinstance(skip, str) else tuple(skip)
+    return (skip,) if isinstance(skip, str) else tuple(skip or ())
 
 
 def count_ops(model: ir.Model) -> Counter[str]:

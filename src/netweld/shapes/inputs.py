@@ -12,7 +12,6 @@ from netweld.shapes.symbols import real_name
 
 InputShapes = Mapping[str, Sequence[int | str | None]]
 
-_ONLY_INPUT = ""
 _NUMBER = re.compile(r"[+-]?[0-9]{1,30}")
 # An x separates dims only beside a digit, so that "1x3xHxW" has four and "max_len" has one.
 _TIMES_BESIDE_NUMBER = re.compile(r"(^|[xX])-?[0-9]+[xX]|[xX]-?[0-9]+$")
@@ -78,15 +77,16 @@ def set_input_shapes(model: ir.Model, input_shapes: InputShapes | None) -> None:
             set_dims(value, [renamed.get(real_name(dim) or "", dim) for dim in value.shape])
 
 
-def _find_input(graph: ir.Graph, name: str) -> ir.Value:
+def _find_input(graph: ir.Graph, name: str | None) -> ir.Value:
+    """No name stands for the only input: "" from the command line, None from onnxsim's callers."""
     for value in graph.inputs:
         if value.name == name:
             return value
     fed = [value for value in graph.inputs if value.const_value is None]
-    if name == _ONLY_INPUT and len(fed) == 1:
+    if not name and len(fed) == 1:
         return fed[0]
     listed = ", ".join(repr(value.name) for value in fed) or "none"
-    if name == _ONLY_INPUT:
+    if not name:
         raise InputError(f"say which input the shape is for; the model's inputs are {listed}")
     raise InputError(f"the model has no input {name!r}; its inputs are {listed}")
 

@@ -5,6 +5,7 @@ import onnx_ir as ir
 from netweld.graph.query import attribute, input_at, is_op, operands
 from netweld.rewrite.context import Context
 from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
+from netweld.shapes.facts import static
 
 _MAX_PIECES = 1024
 
@@ -29,6 +30,10 @@ def replace_sequence_with_split(node: ir.Node, context: Context) -> Outcome:
     readers = sequence.consumers()
     if sequence.is_graph_output() or not all(is_op(reader, "SequenceAt") for reader in readers):
         return Declined("the sequence is used as a whole")
+    split = input_at(node, 1)
+    drops_axis = not attribute(node, "keepdims", 1) and context.facts.rank(split) != 1
+    if drops_axis and split and not (context.for_compiler and context.facts.ints(split) == (1,)):
+        return Declined("runtimes differ on whether keepdims counts beside a scalar split")
     sizes = _piece_sizes(node, axis, context)
     if not sizes or len(sizes) > _MAX_PIECES:
         return Declined("the number or the sizes of the pieces are not known, or too many")
@@ -38,18 +43,26 @@ def replace_sequence_with_split(node: ir.Node, context: Context) -> Outcome:
         if index is None or len(index) != 1 or not -len(sizes) <= index[0] < len(sizes):
             return Declined("a read has no constant index")
         picks[reader.outputs[0]] = index[0]
-    pieces = context.split(operands(node)[0], axis, sizes)
+    if (numbers := static(sizes)) is not None:
+        pieces = context.split(operands(node)[0], axis, numbers)
+    else:
+        attributes = [ir.AttrInt64("axis", axis)]
+        pieces = context.add_node("Split", node.inputs, attributes, outputs=len(sizes)).outputs
     values = {old: pieces[index] for old, index in picks.items()}
-    if input_at(node, 1) is None and not attribute(node, "keepdims", 1):
+    if drops_axis:
         values = {old: context.op_with_axes("Squeeze", new, [axis]) for old, new in values.items()}
     if any(context.facts.shape(old) is None for old in values):
         context.facts.outdated = True
     return Replacement(values)
 
 
-def _piece_sizes(node: ir.Node, axis: int, context: Context) -> tuple[int, ...] | None:
+def _piece_sizes(node: ir.Node, axis: int, context: Context) -> tuple[int | None, ...] | None:
+    """A size is None if it arrives at run time, in a list that Split can read as it is."""
     split = input_at(node, 1)
     given = (1,) if split is None else context.facts.ints(split)
+    if given is None and context.opset >= 13 and context.facts.dtype(split) == ir.DataType.INT64:
+        listed = context.facts.static_shape(split) or ()
+        return (None,) * listed[0] if len(listed) == 1 and listed[0] <= _MAX_PIECES else None
     if given is None or context.facts.rank(split) == 1:
         return given
     shape = context.facts.shape(node.inputs[0])

@@ -94,8 +94,10 @@ def split_to_sequence(site: Site) -> Fact:
     def alike(part: Sequence[Size | None], count: Size | None) -> Fact:
         return Fact(items=Items(data.dtype, (*shape[:axis], *part, *shape[axis + 1 :]), count))
 
-    if given is None and not site.attribute("keepdims", 1):
-        return alike([], total)
+    if not site.attribute("keepdims", 1) and (given is None or not given.shape):
+        # Given a scalar split, ONNX Runtime still drops the axis and the specification does not.
+        drops = given is None or (site.scope.for_compiler and given.single == 1)
+        return alike([], total) if drops else Fact(items=Items(data.dtype))
     if given is not None and given.shape != ():
         lengths = given.values
         if lengths is None:
