@@ -26,7 +26,8 @@ def _list_rules(asked: bool) -> None:
     if asked:
         from netweld.rewrite import all_rules
 
-        show_table(["Rule", "What it does"], [(r.name, r.summary) for r in all_rules()])
+        rules = [(rule.name, rule.summary) for rule in all_rules() if not rule.compiler_only]
+        show_table(["Rule", "What it does"], rules)
         raise typer.Exit
 
 

@@ -65,7 +65,8 @@ def _select_rules(model: ir.Model, skip: set[str], for_compiler: bool) -> list[R
             close = difflib.get_close_matches(name, known, n=1)
             hint = f"did you mean {close[0]!r}?" if close else "`--list-rules` shows them all"
             raise InputError(f"there is no rule named {name!r}; {hint}")
-    return [r for r in rules if r.name not in skip and not (for_compiler and r.files_only)]
+    fitting = (r for r in rules if not (r.files_only if for_compiler else r.compiler_only))
+    return [rule for rule in fitting if rule.name not in skip]
 
 
 class _Worklist:

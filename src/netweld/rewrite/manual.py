@@ -42,6 +42,8 @@ def _entry(rule: Rule) -> str:
     paragraphs = [f"### `{rule.name}`", f"```text\n{rule.summary}\n```", details]
     if rule.files_only:
         paragraphs.append("*Files only.*")
+    if rule.compiler_only:
+        paragraphs.append("*Compiler only.*")
     return "\n\n".join(filter(None, paragraphs)) + "\n"
 
 

@@ -35,6 +35,7 @@ _STANDARD_FAMILIES = (
     "casts",
     "slices",
     "shape_arithmetic",
+    "pointwise",
 )
 _STANDARD_MODULES = tuple(f"netweld.rewrite.families.{name}" for name in _STANDARD_FAMILIES)
 # Imported only for a model that has such ops.
@@ -76,6 +77,7 @@ class Rule:
     domain: str
     scope: Scope
     files_only: bool
+    compiler_only: bool
 
     @property
     def name(self) -> str:
@@ -100,17 +102,21 @@ _PURITY: dict[str, Callable[[ir.Node], bool]] = {}
 
 
 def rule(
-    *ops: str, domain: str = "", scope: Scope = "node", files_only: bool = False
+    *ops: str,
+    domain: str = "",
+    scope: Scope = "node",
+    files_only: bool = False,
+    compiler_only: bool = False,
 ) -> Callable[[RuleFunction], RuleFunction]:
     """Register a rule for these ops of a domain, or for all of them with `ANY_OP`.
 
     A rule returns None where its pattern is absent. With `scope="graph"` it runs once per graph,
     on the graph's last node, after the other rules have come to rest. `files_only` rules make a
-    saved file smaller and gain the compiler nothing.
+    saved file smaller and gain the compiler nothing; `compiler_only` rules save arithmetic.
     """
 
     def register(function: RuleFunction) -> RuleFunction:
-        RULES.append(Rule(function, ops, domain, scope, files_only))
+        RULES.append(Rule(function, ops, domain, scope, files_only, compiler_only))
         return function
 
     return register
