@@ -34,13 +34,13 @@ def is_plain(value):
 def node_cases():
     with warnings.catch_warnings(action="ignore"):
         cases = collect_testcases(None)
-    return [
-        case
+    return {
+        case.name: case
         for case in cases
         if not any(word in case.name for word in ("expanded", "bernoulli", "training_dropout"))
         and all(value.type.HasField("tensor_type") for value in case.model.graph.input)
         and all(is_plain(unpacked(value)) for side in case.data_sets[0] for value in side)
-    ]
+    }
 
 
 def unpacked(value):
@@ -56,8 +56,10 @@ def is_right(case, actual, expected):
     return np.allclose(actual, expected, case.rtol, case.atol, equal_nan=True)
 
 
-def outcome(case, constant=()):
+@functools.cache
+def outcome(name, constant):
     """`right`, `wrong` or `refused`, and the ops that ran in NumPy."""
+    case = node_cases()[name]
     model, (inputs, outputs) = onnx.ModelProto(), case.data_sets[0]
     model.CopyFrom(case.model)
     graph = model.graph
@@ -75,7 +77,7 @@ def outcome(case, constant=()):
 
 
 def test_are_right_or_refused():
-    verdicts = {case.name: outcome(case)[0] for case in node_cases()}
+    verdicts = {name: outcome(name, frozenset())[0] for name in node_cases()}
     assert not [name for name, verdict in verdicts.items() if verdict == "wrong"]
     refused = [name for name, verdict in verdicts.items() if verdict == "refused"]
     assert len(refused) <= 0.01 * len(verdicts), refused
@@ -83,10 +85,10 @@ def test_are_right_or_refused():
 
 def test_native_ops_stay_out_of_numpy_within_the_limits_that_the_manual_states():
     limits, departures = native_ops(), {}
-    for case in node_cases():
+    for case in node_cases().values():
         node, *others = case.model.graph.node
         if not others and node.op_type in limits:
-            verdict, numpy_ops = outcome(case, frozenset(node.input[1:]) - {node.input[0]})
+            verdict, numpy_ops = outcome(case.name, frozenset(node.input[1:]) - {node.input[0]})
             if verdict != "right" or numpy_ops:
                 departures[case.name] = verdict
                 assert limits[node.op_type] or case.name == DISPUTED, case.name

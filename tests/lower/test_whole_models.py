@@ -221,3 +221,29 @@ def test_only_a_true_group_norm_is_taken_for_one(split, restored, stays_blocked)
     )
     counts = checked(model, *r.xs((2, 3, 3, 5))).op_counts
     assert ("nchwc.InstanceNormalization" in counts) == stays_blocked
+
+
+@pytest.mark.parametrize("opset", [10, 17])
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_a_resize_by_scales_computed_from_sizes_is_native(mode, opset):
+    body = f"""s = Shape(x); f = Cast <to=1> (s); hw = Gather(f, last); q = Div(target, hw)
+        k = Concat <axis=0> (ones, q); y = Resize <mode="{mode}"> (x, {", " * (opset > 10)} k)"""
+    constants = {"last": i64([2, 3]), "target": f32([20, 13]), "ones": f32([1, 1])}
+    model = build("(float[1,2,H,W] x) => (float[] y)", body, opset=opset, **constants)
+    assert not checked(model, *r.xs((1, 2, 7, 9), (1, 2, 41, 30), (1, 2, 20, 3))).numpy_ops
+
+
+@pytest.mark.parametrize(
+    "indices",
+    [
+        [[0, 0], [1, 1]],
+        [[0, 1], [0, 0]],
+        [[0, 0], [0, 1], [1, 0], [2, 1]],
+        [[0, 0], [0, 1], [0, 3]],
+        [[-1, 0]],
+    ],
+)
+def test_a_scatter_that_is_no_slice_is_not_taken_for_one(indices):
+    constants = {"i": i64(indices), "u": r(len(indices))}
+    model = build("(float[3,4] x) => (float[] y)", "y = ScatterND(x, i, u)", **constants)
+    assert checked(model, *r.xs((3, 4))).numpy_ops == {"ScatterND": 1}

@@ -12,6 +12,7 @@ from netweld.lower.registry import LOWERINGS
 _HEADING = "## Every op\n"
 _OTHERWISE = {
     "If": "branches are compiled",
+    "ScatterND": "NumPy, unless constant indices assign to a slice",
     **dict.fromkeys(("Constant", "Shape", "Size"), "at binding"),
     **dict.fromkeys(("ConstantOfShape", "Range"), "at binding; NumPy if it depends on data"),
 }
@@ -19,7 +20,8 @@ _OTHERWISE = {
 
 def native_ops() -> dict[str, str]:
     """Each op that has a kernel, with the uses of it that have none."""
-    return EXPANDED | {name: lowering.limits for name, lowering in LOWERINGS.items()}
+    limits = {name: each.limits for name, each in LOWERINGS.items() if name not in _OTHERWISE}
+    return EXPANDED | limits
 
 
 def _row(name: str, native: dict[str, str]) -> str:
@@ -32,7 +34,7 @@ def updated(page: str) -> str:
     native = native_ops()
     names = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
     rows = (_row(name, native) for name in sorted(names))
-    table = "\n".join(["| Op | Runs | In NumPy all the same |", "| --- | --- | --- |", *rows])
+    table = "\n".join(["| Op | Runs | But in NumPy |", "| --- | --- | --- |", *rows])
     return f"{page.partition(_HEADING)[0]}{_HEADING}\n{table}\n"
 
 

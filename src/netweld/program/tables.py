@@ -8,6 +8,8 @@ import numpy as np
 from netweld.program.arrays import Array
 
 _ONE, _HALF = np.float32(1), np.float32(0.5)
+# A scale that only binding knows arrives as a size: an integer, in these parts of 1.
+SCALE_PARTS = 2.0**40
 
 
 def values(*numbers: int) -> Array:
@@ -41,6 +43,10 @@ def padded_positions(mode: str, size: int, before: int, count: int) -> Array:
     return np.asarray(size - 1 - np.abs(at % (2 * size - 2) - (size - 1)))
 
 
+def _real(scale: float) -> float:
+    return scale / SCALE_PARTS if isinstance(scale, int) else scale
+
+
 def resize_coordinates(
     transform: str, size: int, count: int, scale: float, start: float, end: float
 ) -> Array:
@@ -48,6 +54,7 @@ def resize_coordinates(
     at, last = np.arange(count, dtype=np.float32), np.float32(size - 1)
     if not count:
         return at
+    scale = _real(scale)
     length = np.float32(scale) * np.float32(size) if scale else np.float32(count)
     ratio = np.float32(scale) if scale else np.float32(count) / np.float32(size)
     centred = (at + _HALF) / ratio - _HALF
@@ -76,6 +83,8 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 
 def resize_positions(rounding: str, shift: int, transform: str, size: int, *rest: Any) -> Array:
     at = resize_coordinates(transform, size, *rest).astype(np.float64)
+    if rounding == "by_scale":
+        rounding = "ceil" if _real(rest[1]) < 1 else "floor"
     return np.asarray(np.clip(_ROUNDINGS[rounding](at) + shift, 0, size - 1))
 
 

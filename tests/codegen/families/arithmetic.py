@@ -50,3 +50,14 @@ def running_sum(s):
     x = s.input(*dims, dtype=dtype, draw=lambda shape: s.rng.integers(-9, 9, shape))
     axis = s.constant(s.random.randrange(-len(dims), len(dims)), "int64")
     return s.op("CumSum", s.op("Neg", x), axis, exclusive=s.pick(0, 1), reverse=s.pick(0, 1))
+
+
+@family
+def quantization(s):
+    channels, dtype = s.channels(33) + 1, s.pick("uint8", "int8")
+    x, shape = s.image(channels), s.pick([], [channels])
+    x = s.op("MaxPool", x, kernel_shape=[1, 1], strides=[1, 2]) if s.pick(0, 1) else x
+    scale, zero = s.rng.uniform(0.01, 0.05, shape), s.rng.integers(0, 100, shape)
+    parameters = s.floats(scale), s.constant(zero, dtype)
+    steps = s.op("QuantizeLinear", x, *parameters)
+    return [s.op("DequantizeLinear", steps, *parameters), *[steps] * s.pick(0, 1)]

@@ -309,3 +309,20 @@ def grid_sample(s):
     mode = s.pick("linear", "linear", "nearest", "cubic" if rank == 2 else "linear")
     padding = s.pick("zeros", "zeros", "border", "reflection")
     return s.op("GridSample", x, grid, mode=mode, padding_mode=padding, align_corners=s.pick(0, 1))
+
+
+@family
+def gather_pixels(s):
+    x, axis = s.blocked(s.image(channels := s.channels(33), (3, 3)), channels), s.pick(1, 2, 3)
+    if axis == 1:
+        x = s.op("Transpose", x, perm=[0, 2, 3, 1])
+    return s.op("Gather", x, s.constant(s.rng.integers(-3, 3, s.pick([5], [2, 3]))), axis=axis)
+
+
+@family
+def slice_assignment(s):
+    sizes, rest = s.several(s.pick(1, 2, 3), 1, 4, 9, 20), [s.size()] * s.pick(0, 1)
+    spans = [range(s.random.randrange(size), size, s.pick(1, 1, 2)) for size in sizes]
+    indices = np.stack(np.meshgrid(*spans, indexing="ij"), -1)
+    x, updates = s.op("Neg", s.input(*sizes, *rest)), s.input(*indices.shape[:-1], *rest)
+    return [s.op("ScatterND", x, s.constant(indices), s.op("Abs", updates)), x]

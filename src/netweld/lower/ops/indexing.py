@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
+import numpy as np
 import onnx_ir as ir
 
 from netweld.dims import minimum, product
-from netweld.graph.query import attribute, constant_array, input_at
+from netweld.graph.query import Array, attribute, constant_array, input_at
 from netweld.lower.channels import MAX_CHANNELS, channels_of
 from netweld.lower.context import Context, need, static
 from netweld.lower.operands import operand, source
@@ -55,13 +56,18 @@ def lower_gather(context: Context, node: ir.Node) -> None:
     (axis,) = normal_axes([attribute(node, "axis", 0)], len(context.shape(node.inputs[0])))
     if _by_constant(context, node, axis):
         return
-    data, indices = context.plain(context.input()), context.plain(context.input(1))
+    data, indices = context.input(), context.plain(context.input(1))
+    data = context.plain(data) if data.blocked == axis else data
     shape = (*data.shape[:axis], *indices.shape, *data.shape[axis + 1 :])
+    blocked = data.blocked
+    if blocked is not None and blocked > axis:
+        blocked += indices.rank - 1
     after = data.rank - axis - 1
     rows = (*data.strides[:axis], *[0] * indices.rank, *data.strides[axis + 1 :])
     spread = replace(indices, shape=shape, strides=(*[0] * axis, *indices.strides, *[0] * after))
-    formula = take(replace(data, shape=shape, strides=rows), _offset(context, data, axis, spread))
-    context.define(context.emit(context.memory.allocate(data.dtype, shape), formula))
+    origin = replace(data, shape=shape, strides=rows, blocked=blocked)
+    output = context.memory.allocate(data.dtype, shape, blocked=blocked)
+    context.define(context.emit(output, take(origin, _offset(context, data, axis, spread))))
 
 
 @lowers("GatherElements")
@@ -110,3 +116,37 @@ def lower_triangle(context: Context, node: ir.Node) -> None:
     side = "greater_equal" if attribute(node, "upper", 1) else "less_equal"
     formula = where((column - row).compare(side, diagonal), operand(context, data, output), 0)
     context.define(context.emit(output, formula))
+
+
+def _box(indices: Array, sizes: list[int]) -> list[range]:
+    """A range for each axis, where the indices list every combination of them in order."""
+    points = indices.reshape(-1, len(sizes))
+    box, period = [], len(points)
+    for axis, size in enumerate(sizes):
+        first, last = int(points[0, axis]), int(points[period - 1, axis])
+        run = int(np.argmax(points[:period, axis] != first)) or period
+        step = int(points[run, axis]) - first if run < period else 1
+        need(0 <= first <= last < size and step > 0)
+        box.append(range(first, last + 1, step))
+        need(len(box[-1]) * run == period)
+        need((points[:, axis].reshape(-1, len(box[-1]), run) == np.array(box[-1])[:, None]).all())
+        period = run
+    need(period == 1)
+    return box
+
+
+@lowers("ScatterND")
+def lower_scatter_nd(context: Context, node: ir.Node) -> None:
+    """How exporters write `x[..., :2] = y`."""
+    indices, data, updates = context.array(1), context.plain(context.input()), context.input(2)
+    need(attribute(node, "reduction", "none") == "none" and indices.size and indices.ndim)
+    depth = indices.shape[-1]
+    need(depth <= data.rank and updates.dtype == data.dtype)
+    updates = context.taken_as(updates, (*indices.shape[:-1], *data.shape[depth:]))
+    output = part = context.like(data, data.shape)
+    for axis, span in enumerate(_box(indices, static(data.shape[:depth]))):
+        part = part.sliced(axis, span.start, len(span), span.step)
+    updates = context.reshaped(updates, part.shape)
+    context.emit(output, load(data))
+    context.emit(part, load(updates))
+    context.define(output)

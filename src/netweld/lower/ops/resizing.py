@@ -8,15 +8,17 @@ from functools import reduce
 import numpy as np
 import onnx_ir as ir
 
-from netweld.dims import Size, ceil_div, maximum, minimum, product
+from netweld.dims import Size, ceil_div, maximum, minimum, product, truncate_float32
 from netweld.graph.query import Array, attribute, input_at
-from netweld.lower.context import Context, need
+from netweld.lower.context import Context, NoKernel, need
 from netweld.lower.ops.indexing import without_stride
 from netweld.lower.ops.reduction import collapsed, normal_axes
 from netweld.lower.registry import lowers
 from netweld.program.expression import Expr, constant, load, result, take, where
 from netweld.program.kernels import Pass
+from netweld.program.tables import SCALE_PARTS
 from netweld.program.view import View, replaced
+from netweld.shapes.facts import Real
 
 _SHIFTS = {"nearest": (0,), "linear": (0, 1), "cubic": (-1, 0, 1, 2)}
 _ROUNDINGS = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
@@ -35,13 +37,13 @@ _STEEP_GROWTH = 16
 
 @dataclass(frozen=True)
 class _Stretch:
-    """A `scale` of 0 stands for `count / size`."""
+    """A `scale` of 0 stands for `count / size`; one that is a size counts `SCALE_PARTS`."""
 
     axis: int
     transform: str
     size: Size
     count: Size
-    scale: float
+    scale: float | Size
     start: float
     end: float
 
@@ -55,6 +57,24 @@ def _floats(context: Context, node: ir.Node, index: int) -> Array | None:
     return None if value is None or context.shape(value) == (0,) else context.array(index)
 
 
+def _scales(context: Context, node: ir.Node, index: int) -> list[float | Size] | None:
+    """Old exporters get a target size by dividing it by the input's."""
+    value = input_at(node, index)
+    if value is None or context.shape(value) == (0,):
+        return attribute(node, "scales") and list(attribute(node, "scales"))
+    scales: list[float | Size] = []
+    for item in context.shapes.of(value).elements or [None]:
+        if isinstance(item, Real) and item.formula is not None:
+            parts = truncate_float32(("mul", item.formula, SCALE_PARTS))
+            need(context.knows([parts]))
+            scales.append(parts / SCALE_PARTS if isinstance(parts, int) else parts)
+        elif isinstance(item, float):
+            scales.append(item)
+        else:
+            raise NoKernel
+    return scales
+
+
 def _stretches(context: Context, node: ir.Node, source: View) -> list[_Stretch]:
     is_old = node.op_type == "Upsample" or context.opset < 11
     transform = attribute(
@@ -62,14 +82,14 @@ def _stretches(context: Context, node: ir.Node, source: View) -> list[_Stretch]:
     )
     crops = transform == "tf_crop_and_resize"
     axes = [normal_axes([a], source.rank)[0] for a in attribute(node, "axes") or range(source.rank)]
-    scales = attribute(node, "scales") or _floats(context, node, 1 if is_old else 2)
+    scales = _scales(context, node, 1 if is_old else 2)
     policy = attribute(node, "keep_aspect_ratio_policy", "stretch")
     if scales is None and policy != "stretch":
         sizes = [source.shape[axis] for axis in axes]
         need(all(isinstance(size, int) and size for size in sizes))
         ratios = context.array(3).astype(np.float32) / np.array(sizes, np.float32)
-        scales = [ratios.min() if policy == "not_larger" else ratios.max()] * len(axes)
-    scales = [0.0] * len(axes) if scales is None else [float(scale) for scale in scales]
+        scales = [float(ratios.min() if policy == "not_larger" else ratios.max())] * len(axes)
+    scales = scales or [0.0] * len(axes)
     roi = _floats(context, node, 1) if crops else None
     bounds = [0.0] * len(axes) + [1.0] * len(axes) if roi is None else roi.reshape(-1).tolist()
     need(transform in _TRANSFORMS and len(bounds) == 2 * len(axes) == 2 * len(scales))
@@ -99,6 +119,8 @@ def _filtered(context: Context, node: ir.Node, source: View, stretch: _Stretch) 
     mode, axis = attribute(node, "mode"), stretch.axis
     need(stretch.transform != "tf_crop_and_resize")
     reach = len(_SHIFTS[mode]) // 2
+    if not isinstance(stretch.scale, float):
+        raise NoKernel
     if stretch.scale:
         radius: Size = math.ceil(reach / min(stretch.scale, 1))
     else:
@@ -141,10 +163,10 @@ def _sampled(context: Context, node: ir.Node, source: View, stretches: list[_Str
             return take(origin, offset)
         stretch, rounding = remaining[0], "floor"
         if mode == "nearest" and (node.op_type == "Upsample" or context.opset < 11):
-            rounding = "ceil" if stretch.scale < 1 else "floor"
+            rounding = "by_scale"
         elif mode == "nearest":
             rounding = attribute(node, "nearest_mode", "round_prefer_floor")
-        need(rounding in _ROUNDINGS)
+            need(rounding in _ROUNDINGS)
         terms = []
         for shift in _SHIFTS[mode]:
             position = table("resize_positions", "int64", stretch, rounding, shift)
