@@ -9,8 +9,8 @@ from netweld.program.machine import Isa
 
 # Feature levels and not the host's own CPU, so that code runs on every CPU with the ISA.
 _CPUS = {
-    ("x86_64", "avx512"): ("x86-64-v4", "-prefer-256-bit"),
-    ("x86_64", "avx2"): ("x86-64-v3", ""),
+    ("x86_64", "avx512"): ("x86-64-v4", "-prefer-256-bit,+prfchw"),
+    ("x86_64", "avx2"): ("x86-64-v3", "+prfchw"),
     ("x86_64", "generic"): ("x86-64", ""),
     ("aarch64", "neon"): ("neoverse-n1", "-lse,-rcpc,-fullfp16,-dotprod,-rdm"),
     ("aarch64", "generic"): ("generic", ""),
