@@ -115,7 +115,6 @@ class Linker:
             if number in starts and region.fill is not None:
                 start = starts[number]
                 region.fill(weights[start : start + region.size])
-            buffers.append(
-                Buffer(region.size, self._home(root), None if root == number else root, start)
-            )
+            parent = None if root == number else root
+            buffers.append(Buffer(region.size, self._home(root), parent, start, region.block_step))
         return buffers, weights

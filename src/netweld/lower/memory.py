@@ -21,6 +21,7 @@ class Region:
     parent: int | None = None
     start: Size = 0
     joined: bool = False
+    block_step: Size = 0
 
 
 class Memory:
@@ -46,7 +47,9 @@ class Memory:
     ) -> View:
         """An `external` buffer is an array that Python brings."""
         view, elements = lay_out(dtype, shape, order, blocked, self.lanes)
-        return replace(view, buffer=self.add(Region(elements * ITEM_BYTES[dtype], external, fill)))
+        step = 0 if blocked is None else view.strides[blocked]
+        region = Region(elements * ITEM_BYTES[dtype], external, fill, block_step=step)
+        return replace(view, buffer=self.add(region))
 
     def packed(self, key: Hashable, shape: tuple[int, ...], fill: Callable[[Array], None]) -> View:
         """A float32 constant that `fill` writes in this shape; one per key."""

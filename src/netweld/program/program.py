@@ -19,13 +19,14 @@ class Buffer:
     """`home` is `weights`, `arena`, or `array` for what outlives one native call.
 
     A buffer with a `parent` is the part of it from `start` on; for weights, `start` is the place
-    among them. Sizes are in bytes.
+    among them. Sizes are in bytes. `block_step` is the stride of its blocks, if it has any.
     """
 
     size: Size
     home: str
     parent: int | None = None
     start: Size = 0
+    block_step: Size = 0
 
 
 @dataclass(frozen=True)

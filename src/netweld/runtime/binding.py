@@ -64,7 +64,8 @@ def bind_calls(
     ]
     uses = [[buffer for buffer in step if buffers[buffer].home == "arena"] for step in touched]
     sizes = {buffer: checked_bytes(value(buffers[buffer].size)) for step in uses for buffer in step}
-    offsets, arena_bytes = plan_arena(uses, sizes)
+    layouts = {buffer: value(buffers[buffer].block_step) or size for buffer, size in sizes.items()}
+    offsets, arena_bytes = plan_arena(uses, sizes, layouts if threads > 1 else None)
     arrays: dict[int, int] = {}
 
     def locate(address: Address) -> tuple[int, int]:

@@ -142,7 +142,11 @@ class _Emitter:
         f = self.f
         for view in self.epilogue.streams(f, self.axes):
             for (i, at), j in itertools.product(enumerate(positions), range(width)):
-                f.prefetch(f.address(view, self.point(pixel + i, at, block + j, None)), 1, view == self.kernel.output)
+                f.prefetch(
+                    f.address(view, self.point(pixel + i, at, block + j, None)),
+                    1,
+                    view == self.kernel.output,
+                )
 
     def all_taps(
         self, sums: list[Value], pixel: Int, positions: list[list[Int]], panel: Panel

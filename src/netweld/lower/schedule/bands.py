@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from netweld.dims import Size, ceil_div, maximum, product
-from netweld.lower.schedule.cost import finishing, share_of, tile_cycles
+from netweld.lower.schedule.cost import FEWEST_PIXELS, finishing, share_of, tile_cycles
 from netweld.lower.schedule.setting import Setting
 from netweld.program.kernels import Gemm, Kernel, Sliding, Tile
 
-# Fewer pixels than this would not repay reading the weights once per band.
-_FEWEST_PIXELS = 40
+_BANDS_PER_THREAD = 2
 
 
 def _products(kernels: Sequence[Kernel]) -> list[Gemm]:
@@ -63,18 +62,13 @@ def suits_bands(setting: Setting, kernels: Sequence[Kernel]) -> bool:
     machine = setting.machine
     outer, pixels = map(setting.typical, runs_of_pixels(kernels) or (1, 1))
     weights, activations = _weight_bytes(setting, kernels), pixels * _pixel_bytes(setting, kernels)
-    if outer * pixels < machine.threads * _FEWEST_PIXELS:
+    if outer * pixels < machine.threads * FEWEST_PIXELS:
         return False
-    if weights <= machine.l2 * W1:
+    if weights <= machine.l2 // 2:
         # One thread has no barrier to spare, so it gains only on what its cache cannot hold.
-        return weights <= activations * W2 and (
-            machine.threads > 1 or activations > machine.l2 * W3
-        )
+        return weights <= activations and (machine.threads > 1 or activations > machine.l2 * 2)
     # Weights that are read again from the shared cache must spare more than they cost.
     return weights * 8 <= min(activations, machine.l3) and outer * activations > machine.l3
-
-
-W1, W2, W3, A1, TPT = 0.5, 1, 2, 4, 2
 
 
 def _cycles(setting: Setting, kernels: Sequence[Kernel], rows: int) -> float:
@@ -93,13 +87,13 @@ def _cycles(setting: Setting, kernels: Sequence[Kernel], rows: int) -> float:
 def plan_band(setting: Setting, kernels: Sequence[Kernel]) -> Size:
     outer, pixels = runs_of_pixels(kernels) or (1, 1)
     (row,) = _row_lengths(kernels) or {1}
-    most = max(setting.machine.l2 // A1 // _pixel_bytes(setting, kernels), _FEWEST_PIXELS)
+    most = max(setting.machine.l2 // 4 // _pixel_bytes(setting, kernels), FEWEST_PIXELS)
     threads = setting.machine.threads if setting.typical(outer) < setting.machine.threads * 2 else 1
     if not isinstance(pixels, int) or not isinstance(row, int):
         tallest = max((gemm.tile.rows[0] for gemm in _products(kernels)), default=1)
         return share_of(pixels, most, threads, tallest if row == 1 else maximum(row, 1))
     if threads > 1:
-        most = min(most, max(pixels // (threads * TPT), _FEWEST_PIXELS))
+        most = min(most, max(pixels // (threads * _BANDS_PER_THREAD), FEWEST_PIXELS))
 
     def slowest_thread(band: int) -> float:
         whole, rest = divmod(pixels, band)

@@ -18,6 +18,8 @@ _L2_RATE, L3_RATE, MEMORY_RATE = 28, 14, 7
 # Rows that need a pointer each are limited by the integer registers.
 _POINTER_ROWS, _MAX_ROWS = 8, 14
 _TASKS_PER_THREAD = 4
+# Fewer than this do not repay a thread for reading all the weights.
+FEWEST_PIXELS = 40
 
 
 @dataclass(frozen=True)
@@ -124,7 +126,7 @@ def plan_direct(setting: Setting, problem: Problem, staged: bool = False) -> Pla
     resident = weight_bytes <= machine.l2 // 2
     most = min(max(machine.l2 // (8 if resident else 3) // row_bytes, tile.rows[0]), 1024)
     # Threads share out whichever is larger, the weights or the pixels.
-    heavy = weight_bytes > rows * row_bytes + output_bytes * HO and not staged
+    heavy = weight_bytes > rows * row_bytes + output_bytes and not staged
     sharers = 1 if heavy or outer > 1 else machine.threads
     if machine.threads > 1:
         parts = math.ceil(machine.threads * _TASKS_PER_THREAD / (outer * panels))
@@ -134,6 +136,3 @@ def plan_direct(setting: Setting, problem: Problem, staged: bool = False) -> Pla
     prefetch = prefetch_lines(setting, tile, setting.typical(chunk)) if streams else 0
     cycles = max(cycles * rows / run, weight_bytes / MEMORY_RATE) + weight_bytes / MEMORY_RATE / 4
     return Plan(cycles * outer, tile, chunk, heavy, prefetch)
-
-
-HO = 1
