@@ -94,8 +94,10 @@ def _stretches(context: Context, node: ir.Node, source: View) -> list[_Stretch]:
     bounds = [0.0] * len(axes) + [1.0] * len(axes) if roi is None else roi.reshape(-1).tolist()
     need(transform in _TRANSFORMS and len(bounds) == 2 * len(axes) == 2 * len(scales))
     stretches = [
-        _Stretch(axis, transform, source.shape[axis], context.output_shape[axis], *rest)
-        for axis, *rest in zip(axes, scales, bounds[: len(axes)], bounds[len(axes) :], strict=True)
+        _Stretch(axis, transform, source.shape[axis], context.output_shape[axis], scale, *ends)
+        for axis, scale, ends in zip(
+            axes, scales, zip(bounds, bounds[len(axes) :], strict=False), strict=True
+        )
     ]
     if not crops and context.output_shape == source.shape:
         return []
