@@ -6,8 +6,10 @@ import shlex
 import shutil
 import subprocess
 import sys
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from textwrap import dedent
 
 import numpy as np
 import onnx
@@ -39,8 +41,19 @@ def blocks(page):
     return re.findall(r"^ *```(\w*)\n(.*?)^ *```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+@cache
+def source_text():
+    return " ".join(word for path in ROOT.glob("src/**/*.py") for word in path.read_text().split())
+
+
 def code(page, language):
-    return "".join(text for kind, text in blocks(page) if kind == language)
+    """A block that quotes netweld's own source runs there, and cannot run alone."""
+    texts = (dedent(text) for kind, text in blocks(page) if kind == language)
+    return "".join(t for t in texts if language != "python" or not is_quoted(t))
+
+
+def is_quoted(text):
+    return " ".join(text.split()) in source_text()
 
 
 def pages_with(language):
@@ -89,6 +102,9 @@ def test_commands_run(page, folder, cli):
             assert page.name == "README.md", "only the README's set-up is run, by .ci/run"
         elif "benchmarks.zoo" in words and not find_spec("torchvision"):
             left_out.append(f"`{line}` needs torchvision")
+        elif "pytest" in words:
+            # The suite runs those tests itself, so it is enough that the command finds them.
+            subprocess.run(f"{line} --collect-only", shell=True, check=True, cwd=ROOT, timeout=300)
         elif words[:1] in (["make"], ["out/example"]) and not all(map(shutil.which, C_TOOLS)):
             left_out.append(f"`{line}` needs make and a C compiler")
         elif words[:1] == ["netweld"] and not {"&&", "|", ">"} & {*words}:
