@@ -132,7 +132,8 @@ def plan_direct(setting: Setting, problem: Problem, staged: bool = False) -> Pla
         parts = math.ceil(machine.threads * _TASKS_PER_THREAD / (outer * panels))
         sharers *= math.ceil(parts / sharers)
     chunk = share_of(problem.rows, most, sharers, maximum(problem.line or tile.rows[0], 1))
-    streams = weight_bytes * 8 > rows * row_bytes
+    # A single tile reads its weights straight through, which the hardware follows by itself.
+    streams = weight_bytes * 8 > rows * row_bytes and rows > tile.rows[0]
     prefetch = prefetch_lines(setting, tile, setting.typical(chunk)) if streams else 0
     cycles = max(cycles * rows / run, weight_bytes / MEMORY_RATE) + weight_bytes / MEMORY_RATE / 4
     return Plan(cycles * outer, tile, chunk, heavy, prefetch)
