@@ -1,7 +1,7 @@
 """ONNX files as people really have them load, and nothing is lost on the way out."""
 
-import os
 import stat
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -156,9 +156,9 @@ def test_a_data_file_for_each_tensor_leaves_descriptors_to_spare(tmp_path, maps_
     model = build(f"(float[2] t0) => (float[2] t{count})", body, **weights)
     apart = {"all_tensors_to_one_file": False, "size_threshold": 0}
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, **apart)
-    before = len(os.listdir("/dev/fd"))
+    before = len(list(Path("/dev/fd").iterdir()))
     loaded = formats.load(tmp_path / "m.onnx")
-    assert len(os.listdir("/dev/fd")) - before < count / 2
+    assert len(list(Path("/dev/fd").iterdir())) - before < count / 2
     for name, array in weights.items():
         assert np.array_equal(loaded.graph.initializers[name].const_value.numpy(), array)
 

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import SupportsInt, cast
 
 import onnx
 from onnx import AttributeProto
@@ -95,7 +96,7 @@ def _signature(op_type: str, opset: int) -> _Signature | None:
         range(schema.min_output, schema.max_output + 1),
         frozenset(i for i, formal in enumerate(schema.inputs) if formal.option == _OPTIONAL),
         frozenset(i for i, formal in enumerate(schema.outputs) if formal.option == _REQUIRED),
-        {name: formal.type.value for name, formal in attributes.items()},
+        {name: int(cast(SupportsInt, formal.type)) for name, formal in attributes.items()},
         frozenset(name for name, formal in attributes.items() if formal.required),
     )
 
