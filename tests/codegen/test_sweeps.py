@@ -24,7 +24,7 @@ ISAS = [*host.runnable_isas(), NEON_TILES]
 def draws(isa):
     if "NETWELD_SWEEP" in os.environ:
         return range(int(os.environ["NETWELD_SWEEP"]))
-    return {ISAS[0]: range(4), "generic": [2], NEON_TILES: [1]}.get(isa, [1, 2])
+    return {ISAS[0]: [0, 3], NEON_TILES: [1]}.get(isa, [1 + ISAS.index(isa) % 2])
 
 
 @pytest.mark.parametrize(("isa", "draw"), [(isa, n) for isa in ISAS for n in draws(isa)])

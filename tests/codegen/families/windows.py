@@ -21,7 +21,9 @@ def stem(s):
 def pointwise(s):
     rank, inputs, outputs = s.pick(1, 2, 2, 3), s.pick(s.channels(), 272, 600), s.channels()
     x = s.either_layout(inputs, [1] * rank)
-    y = s.conv(x, outputs, inputs, *[1] * rank, strides=[s.pick(1, 1, 2)] * rank)
+    # Sums near 1, since a Clip would keep the rounding of large ones and drop their size.
+    weights = s.floats(s.values([outputs, inputs, *[1] * rank]) / inputs**0.5)
+    y = s.op("Conv", x, weights, s.weights(outputs), strides=[s.pick(1, 1, 2)] * rank)
     return s.epilogue(y, outputs, rank)
 
 
