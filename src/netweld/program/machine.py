@@ -5,10 +5,13 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Isa:
+    """`by_lane` means that a multiplication can take any lane of a register as its scalar."""
+
     name: str
     architecture: str
     lanes: int
     registers: int
+    by_lane: bool = False
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Machine:
 VECTOR_ISAS = {
     "avx512": Isa("avx512", "x86_64", lanes=16, registers=32),
     "avx2": Isa("avx2", "x86_64", lanes=8, registers=16),
-    "neon": Isa("neon", "aarch64", lanes=4, registers=32),
+    "neon": Isa("neon", "aarch64", lanes=4, registers=32, by_lane=True),
 }
 
 

@@ -141,7 +141,8 @@ class _Emitter:
         """What the epilogue will touch arrives during the sum."""
         f = self.f
         for view in self.epilogue.streams(f, self.axes):
-            for (i, at), j in itertools.product(enumerate(positions), range(width)):
+            lines = list(enumerate(positions))[:: LINE_FLOATS // f.lanes]
+            for (i, at), j in itertools.product(lines, range(width)):
                 f.prefetch(
                     f.address(view, self.point(pixel + i, at, block + j, None)),
                     1,
@@ -226,7 +227,7 @@ class _Emitter:
 
         for block in f.range(0, whole, carry=sums):
             # A stream per block is more than the hardware follows.
-            for address in upcoming(block):
+            for address in upcoming(block)[:: LINE_FLOATS // f.lanes]:
                 f.prefetch(address)
             multiply(f, sums, rows_of(block), 1, panel, first + block * f.lanes, f.lanes)
         rest = f.size(channels % f.lanes)

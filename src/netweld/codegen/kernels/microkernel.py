@@ -56,13 +56,18 @@ def multiply(
             f.advance(moved[base], distance, "uint8") if moved else f.advance(row, start * row_step)
             for row, (base, distance) in zip(rows, map(f.base_of, rows), strict=True)
         ]
+        whole = f.isa.by_lane and row_step == 1 and steps == f.lanes
+        scalars = [f.load(row) for row in at] if whole else []
         for k in range(steps):
             vectors = [
                 f.load(f.advance(weights, k * panel.step + j * panel.block_step))
                 for j in range(blocks)
             ]
             for i, row in enumerate(at):
-                scalar = f.load(f.advance(row, k * row_step), vector=False)
+                if whole:
+                    scalar = f.shuffle(scalars[i], scalars[i], [k] * f.lanes)
+                else:
+                    scalar = f.load(f.advance(row, k * row_step), vector=False)
                 for j, vector in enumerate(vectors):
                     carry[i * blocks + j] = f.fma(scalar, vector, carry[i * blocks + j])
         carry[len(sums) :] = (

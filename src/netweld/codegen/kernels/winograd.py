@@ -9,7 +9,7 @@ from netweld.codegen.formula import Epilogue
 from netweld.codegen.function import Function, Point
 from netweld.codegen.kernels.microkernel import LINE_FLOATS, UNROLL, Panel, multiply
 from netweld.codegen.kernels.transforms import transform_inputs, transform_outputs
-from netweld.codegen.values import Int, Value
+from netweld.codegen.values import Condition, Int, Value
 from netweld.dims import ceil_div, product
 from netweld.program.kernels import Winograd
 from netweld.program.view import View
@@ -97,7 +97,7 @@ class _Emitter:
             for first, count in f.pieces(
                 0, pixels * scale, (_FETCHES, pixels * scale % _FETCHES or 1)
             ):
-                for n in range(count):
+                for n in range(0, count, LINE_FLOATS // f.lanes):
                     f.prefetch(f.advance(start, (done * scale + first + n) * step))
 
         for view in self.epilogue.streams(f, range(1, _CHANNELS)):
@@ -114,20 +114,33 @@ class _Emitter:
     ) -> None:
         f, source = self.f, self.kernel.source
         image, *corner = self.corner(number)
-        axes = []
-        for at, shift, window, size, count in zip(
-            corner,
-            layer,
-            self.kernel.windows,
-            f.sizes(source.shape[2:-1]),
-            (1, self.down.points, self.across.points),
-            strict=True,
-        ):
-            origin = at * window.stride + shift * window.dilation - f.size(window.before)
-            wanted = [origin + step * window.stride * window.dilation for step in range(count)]
-            axes.append(
-                [(f.choose(f.within(n, size), n, 0), f.all_lanes_within(n, size)) for n in wanted]
+        sizes, counts = f.sizes(source.shape[2:-1]), (1, self.down.points, self.across.points)
+        wanted = [
+            [
+                (at + n * w.dilation) * w.stride + shift * w.dilation - f.size(w.before)
+                for n in range(count)
+            ]
+            for at, shift, w, count in zip(corner, layer, self.kernel.windows, counts, strict=True)
+        ]
+        ends = [(line[n], size) for line, size in zip(wanted, sizes, strict=True) for n in (0, -1)]
+        is_interior = f.every(f.within(*end) for end in ends)
+        start = f.advance(self.transformed, place + block * f.lanes)
+        with f.when(is_interior):
+            self.transform_patch(
+                group, image, block, [[(n, True) for n in a] for a in wanted], start
             )
+        with f.when(f.negated(is_interior)):
+            axes = [
+                [(f.choose(f.within(n, size), n, 0), f.all_lanes_within(n, size)) for n in line]
+                for line, size in zip(wanted, sizes, strict=True)
+            ]
+            self.transform_patch(group, image, block, axes, start)
+
+    def transform_patch(
+        self, group: Int, image: Int, block: Int, axes: list[list[tuple[Int, Condition]]], to: Value
+    ) -> None:
+        """`axes` has, for depth, height and width, each coordinate and whether it is inside."""
+        f, source = self.f, self.kernel.source
         ((depth, depth_inside),), rows, columns = axes
         halfway = []
         for row, row_inside in rows:
@@ -140,10 +153,9 @@ class _Emitter:
             halfway.append(
                 [f.select(inside, v, 0.0) for v in transform_inputs(f, self.across, vectors)]
             )
-        start = f.advance(self.transformed, place + block * f.lanes)
         for x, column_vectors in enumerate(zip(*halfway, strict=True)):
             for y, vector in enumerate(transform_inputs(f, self.down, column_vectors)):
-                f.store(f.advance(start, (y * self.across.points + x) * self.position_step), vector)
+                f.store(f.advance(to, (y * self.across.points + x) * self.position_step), vector)
 
     def phases_at(self, scheme: Scheme, point: Int) -> Int:
         if scheme.last_phases == scheme.phases:

@@ -62,14 +62,15 @@ def _cover(total: int, sizes: tuple[int, ...]) -> Iterator[tuple[int, int]]:
 
 
 def tiles(setting: Setting, problem: Problem) -> Iterator[Tile]:
-    registers = setting.machine.isa.registers
+    isa = setting.machine.isa
     most_rows = _MAX_ROWS if problem.evenly_spaced else _POINTER_ROWS
     run = problem.line or problem.rows
     if isinstance(run, int):
         most_rows = max(min(most_rows, run), 1)
     widest = min(setting.typical(problem.blocks), 8 if most_rows < 3 else 6)
     for width in [problem.width] if problem.width else range(1, widest + 1):
-        tallest = max(min((registers - 1 - width) // width, most_rows), 1)
+        # Beside the sums: a vector per block, and the scalars of one row or of every row.
+        tallest = max(min((isa.registers - 1 - width) // (width + isa.by_lane), most_rows), 1)
         blocks = finishing(width, problem.blocks) if isinstance(problem.blocks, int) else (width, 1)
         # Without an exact size to divide, nothing speaks for a lower tile.
         lowest = max(tallest * 2 // 3, 1) if isinstance(run, int) else tallest
@@ -85,7 +86,7 @@ def tile_cycles(setting: Setting, tile: Tile, rows: int, depth: int, blocks: int
         rate = math.inf if depth * step_bytes <= machine.l1 // 2 else _L2_RATE
         rate = rate if depth * step_bytes <= machine.l2 * 3 // 4 else L3_RATE
         for height, count in _cover(rows, tile.rows):
-            loads = (height + width) / 2
+            loads = (height / (setting.lanes if machine.isa.by_lane else 1) + width) / 2
             step = max(height * width / 2, loads, _LATENCY, step_bytes / rate) + loads / 6
             total += panels * count * (depth * step + height * width + 20)
     return total
