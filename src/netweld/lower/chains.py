@@ -58,7 +58,7 @@ class _Chainer:
         kernels = list(map(_kernel, steps))
         if len(steps) > _MAX_PARTS or not all(map(_works_by_pixel, kernels)):
             return False
-        if runs_of_pixels(kernels) is None:
+        if runs_of_pixels(kernels) is None or any(step.chosen != 1 for step in steps):
             return False
         # Products that write one buffer, as the phases of a transposed convolution, never overlap.
         products = {id(step) for step in steps if isinstance(step.work, Gemm)}

@@ -39,7 +39,15 @@ class Linker:
         )
         for part in parts:
             stage.steps.append(
-                Step(op.name, part.algorithm, op.origins, part.flops, part.cycles, part.kernel)
+                Step(
+                    op.name,
+                    part.algorithm,
+                    op.origins,
+                    part.flops,
+                    part.cycles,
+                    part.kernel,
+                    part.chosen,
+                )
             )
             self._use({access.view.buffer for access in accesses(part.kernel)}, stage)
         self._use(buffers_read(op) | buffers_written(op), stage)

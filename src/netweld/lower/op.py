@@ -12,12 +12,16 @@ from netweld.program.view import View
 
 @dataclass(frozen=True)
 class Scheduled:
-    """`cycles` is a rough cost, which decides how many threads share the work."""
+    """`cycles` is a rough cost, which decides how many threads share the work.
+
+    Of alternatives for the same work, the one runs whose `chosen` is not 0.
+    """
 
     kernel: Kernel
     algorithm: str
     cycles: Size
     flops: Size = 0
+    chosen: Size = 1
 
 
 @dataclass(eq=False)

@@ -47,7 +47,7 @@ class Call:
 
 @dataclass
 class Step:
-    """Code generation turns the `Kernel` into a `Call`. It is skipped where `cycles` is 0."""
+    """Code generation turns the `Kernel` into a `Call`. It is skipped where `chosen` is 0."""
 
     op: str
     algorithm: str
@@ -55,6 +55,7 @@ class Step:
     flops: Size
     cycles: Size
     work: Kernel | Call
+    chosen: Size = 1
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,9 @@ def bind_calls(
         return buffer if parent is None else parent
 
     calls = [
-        (s, s.work) for s in stage.steps if isinstance(s.work, Call) and value(s.work.tasks) > 0
+        (s, s.work)
+        for s in stage.steps
+        if isinstance(s.work, Call) and value(s.chosen) and value(s.work.tasks) > 0
     ]
     touched = [
         [root(a.buffer) for a in call.arguments if isinstance(a, Address)] for _, call in calls

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from netweld.codegen.formula import Epilogue
 from netweld.codegen.function import Function, Point
+from netweld.codegen.kernels.microkernel import LINE_FLOATS
 from netweld.codegen.values import Int, Value
 from netweld.dims import ceil_div
 from netweld.program.kernels import UNROLLED_TAPS, Sliding
@@ -84,6 +85,8 @@ class _Emitter:
         origins, bounds = self.rows_inside(position)
         sums = [self.neutral] * count
         unrolled = window.size if window.size <= UNROLLED_TAPS else 1
+        if len(origins) > 1:
+            self.fetch_below(origins, block, first, count)
         for taps in f.ranges(bounds, sums):
             number, coordinates = block, []
             for tap, origin, outer in zip(taps, origins, kernel.windows, strict=False):
@@ -102,6 +105,17 @@ class _Emitter:
             with f.when(not edge or f.less(first + n, self.width)):
                 point = Point([*position, first + n, block], self.axis, channels)
                 self.epilogue.store(f, point, vector)
+
+    def fetch_below(self, origins: Sequence[Int], block: Int, first: Int, count: int) -> None:
+        """What is new to the run two rows down. Rows are too short for the hardware to follow."""
+        f, source, windows = self.f, self.kernel.source, self.kernel.windows
+        *outer, bottom = (at + w.span - 1 for at, w in zip(origins, windows, strict=False))
+        down, across = windows[-2].stride, self.window.stride
+        for row in range(min(down, windows[-2].size)):
+            corner = [*outer, bottom + 2 * down - row, first * across, block]
+            start = f.address(source, Point(corner, self.axis))
+            for column in range(0, count * min(across, 2) * f.lanes, LINE_FLOATS):
+                f.prefetch(f.advance(start, column))
 
     def weights(self, first: Int, count: int) -> list[Value | None]:
         f, weights = self.f, self.kernel.weights

@@ -36,7 +36,7 @@ def times_constant(
         windows = (Window(),) * (output.rank - 1)
         epilogue = op.formula.with_views(grouped)
         job = Product(grouped(left), filters, windows, False, grouped(op.output), epilogue)
-        return [schedule_product(context.setting, job)]
+        return schedule_product(context.setting, job)
 
     context.emit(output, formula, sources=[left], schedule=schedule, vector_axis=output.rank - 1)
 
@@ -53,7 +53,7 @@ def times_tensor(context: Context, left: View, right: View, output: View, formul
 
     def schedule(op: Op) -> list[Scheduled]:
         job = Product(left, right, (Window(),), False, op.output, op.formula)
-        return [schedule_product(context.setting, job)]
+        return schedule_product(context.setting, job)
 
     context.emit(output, formula, sources=[left, right], schedule=schedule, vector_axis=last)
 

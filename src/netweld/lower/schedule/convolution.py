@@ -40,18 +40,18 @@ def _by_group(groups: int, lanes: int, view: View) -> View:
     return view.sliced(view.rank - 1, 0, size).with_axis(0, groups, step)
 
 
-def _schedule(setting: Setting, phase: Phase, sliding: bool, op: Op) -> Scheduled:
+def _schedule(setting: Setting, phase: Phase, sliding: bool, op: Op) -> list[Scheduled]:
     source, weights = op.sources[0], phase.weights
     output, formula = _within(phase, op.output), op.formula.with_views(partial(_within, phase))
     if any(window.size == 0 for window in phase.windows):
         nothing = formula.rewritten(lambda term: constant(0) if term.op == "result" else term)
-        return schedule_loop(setting, output, nothing)
+        return [schedule_loop(setting, output, nothing)]
     if sliding:
         assert isinstance(weights, Filters)
         packed, mix = pack_sliding(setting, weights), weights.array.shape[2]
-        return schedule_sliding(
-            setting, "conv", source, output, formula, phase.windows, packed, mix
-        )
+        return [
+            schedule_sliding(setting, "conv", source, output, formula, phase.windows, packed, mix)
+        ]
     groups = len(weights.array) if isinstance(weights, Filters) else 1
     regroup = partial(_by_group, groups, setting.lanes)
     source = regroup(source)
@@ -72,4 +72,4 @@ def _schedule(setting: Setting, phase: Phase, sliding: bool, op: Op) -> Schedule
 def schedule_phases(
     setting: Setting, phases: Sequence[Phase], sliding: bool, op: Op
 ) -> list[Scheduled]:
-    return [_schedule(setting, phase, sliding, op) for phase in phases]
+    return [part for phase in phases for part in _schedule(setting, phase, sliding, op)]

@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass, replace
 
-from netweld.dims import Size, ceil_div, product
+from netweld.dims import Size, bounds, ceil_div, minimum, product
 from netweld.lower.op import Scheduled
 from netweld.lower.schedule.cost import Plan, Problem, plan_direct
 from netweld.lower.schedule.packing import Filters, pack_direct, pack_winograd
 from netweld.lower.schedule.setting import Setting
-from netweld.lower.schedule.winograd import Schemes, plan_winograd
+from netweld.lower.schedule.winograd import Schemes, fewest_pixels, plan_winograd
 from netweld.program.expression import Expr
 from netweld.program.kernels import Gemm, Window, Winograd
 from netweld.program.view import View
@@ -136,14 +136,33 @@ def _winograd(setting: Setting, job: Product, plan: Plan, schemes: Schemes) -> S
     return Scheduled(kernel, algorithm, _cycles(setting, job), job.flops)
 
 
-def schedule_product(setting: Setting, job: Product) -> Scheduled:
+def schedule_product(setting: Setting, job: Product) -> list[Scheduled]:
     problem = _direct_problem(setting, job)
     direct = plan_direct(setting, problem, job.prologue is not None)
     is_blocked = job.source.blocked == job.source.rank - 1
-    if setting.winograd and isinstance(job.weights, Filters) and is_blocked:
+    if (
+        setting.winograd
+        and isinstance(job.weights, Filters)
+        and is_blocked
+        and len(job.windows) <= 4
+    ):
         spatial = _in_space(job)
         pixels, plane = spatial.output.shape[1:-1], spatial.windows[-2:]
         best = plan_winograd(setting, problem, job.weights.key, pixels, plane)
-        if best and best[0].cycles < direct.cycles and len(job.windows) <= 4:
-            return _winograd(setting, spatial, *best)
-    return _direct(setting, job, problem, direct)
+        if best and best[0].cycles < direct.cycles:
+            winograd = _winograd(setting, spatial, *best)
+            fewest = fewest_pixels(setting, problem, best[1])
+            if isinstance(problem.rows, int) or bounds(problem.rows)[0] >= fewest or not fewest:
+                return [winograd]
+            # Binding picks by the size that comes.
+            enough = minimum(problem.rows // fewest, 1)
+            return [
+                replace(winograd, chosen=enough),
+                replace(
+                    _direct(
+                        setting, job, problem, replace(direct, panels_outermost=True, chunk=fewest)
+                    ),
+                    chosen=1 - enough,
+                ),
+            ]
+    return [_direct(setting, job, problem, direct)]

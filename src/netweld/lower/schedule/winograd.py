@@ -101,6 +101,15 @@ def _plans(setting: Setting, problem: Problem, schemes: Schemes) -> Iterator[Pla
             yield Plan(cycles * imbalance * outer, tile, band, prefetch=prefetch)
 
 
+def fewest_pixels(setting: Setting, direct: Problem, schemes: Schemes) -> int:
+    """Below this many, reading the larger weights takes longer than the direct sum does."""
+    growth = _products(schemes) / (schemes[0].window * schemes[1].window)
+    vector_bytes = setting.lanes * 4
+    weight_bytes = setting.typical(direct.depth * direct.blocks) * vector_bytes * growth
+    streams = weight_bytes > setting.machine.l2 * 2
+    return math.ceil(growth * vector_bytes / MEMORY_RATE * 1.5) if streams else 0
+
+
 def plan_winograd(
     setting: Setting, direct: Problem, key: object, pixels: Sequence[Size], plane: Sequence[Window]
 ) -> tuple[Plan, Schemes] | None:
