@@ -1,7 +1,6 @@
 """From a graph to an ONNX message or file."""
 
 import itertools
-import mmap
 from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
@@ -16,6 +15,7 @@ from netweld.formats.onnx import stand_ins, walk
 from netweld.formats.onnx.external import DATA_FILES, MODEL_FILE
 from netweld.formats.onnx.read import TRAINING_INFO
 from netweld.formats.onnx.tensors import SPARSE
+from netweld.graph.memory import release_pages
 
 WANTS_DATA_FILE = "netweld.wants_data_file"
 
@@ -106,19 +106,7 @@ def _stream(tensor: ir.TensorProtocol, file: BinaryIO) -> None:
     data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
     for start in range(0, data.size, _CHUNK):
         file.write(data[start : start + _CHUNK].data)
-        _release_pages(data)
-
-
-def _release_pages(array: object) -> None:
-    """Lets go of the pages that reading a mapped array brought in; they can be read again."""
-    while isinstance(array, np.ndarray):
-        array = array.base
-    if (
-        isinstance(array, memoryview)
-        and isinstance(array.obj, mmap.mmap)
-        and hasattr(mmap, "MADV_DONTNEED")
-    ):
-        array.obj.madvise(mmap.MADV_DONTNEED)
+        release_pages(data)
 
 
 def _serialize(
