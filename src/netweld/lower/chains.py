@@ -18,6 +18,7 @@ from netweld.program.program import Step
 from netweld.program.view import View, replaced
 
 _MAX_PARTS = 6
+_LOOKAHEAD = 4
 
 
 def _kernel(step: Step) -> Kernel:
@@ -53,6 +54,10 @@ class _Chainer:
             for root, uses in self.by_root(steps).items()
             if any(access.writes for _, access in uses) and len({user for user, _ in uses}) > 1
         }
+
+    def depends(self, step: Step, earlier: Sequence[Step]) -> bool:
+        shared = self.handed_on([*earlier, step]).values()
+        return any(user == id(step) for uses in shared for user, _ in uses)
 
     def can_join(self, steps: Sequence[Step]) -> bool:
         kernels = list(map(_kernel, steps))
@@ -115,10 +120,19 @@ class _Chainer:
 def chained(setting: Setting, steps: list[Step], in_arena: Callable[[int], bool]) -> list[Step]:
     """`in_arena` tells the buffers that only these steps use."""
     chainer = _Chainer(setting, steps, in_arena)
-    runs: list[list[Step]] = []
-    for step in steps:
-        if runs and chainer.can_join([*runs[-1], step]):
-            runs[-1].append(step)
+    runs = [[step] for step in steps[:1]]
+    position = 1
+    while position < len(steps):
+        run, ahead = runs[-1], steps[position : position + _LOOKAHEAD]
+        count = next((n for n, step in enumerate(ahead) if chainer.depends(step, run)), 0)
+        *unrelated, reader = ahead[: count + 1]
+        if chainer.can_join([*run, *unrelated, reader]):
+            run += [*unrelated, reader]
+        elif unrelated and chainer.can_join([*run, reader]):
+            # What stands between, such as the values of an attention, goes first.
+            runs[-1:] = [*([step] for step in unrelated), [*run, reader]]
         else:
-            runs.append([step])
+            runs.append(ahead[:1])
+            count = 0
+        position += count + 1
     return [chainer.joined(run) if len(run) > 1 else run[0] for run in runs]

@@ -172,7 +172,7 @@ class Context:
     def emit(
         self, output: View, formula: Expr, name: str | None = "", blocked: bool = False, **rest: Any
     ) -> View:
-        """Add an op. By default it counts as the node; as `name` if given, and not at all if None."""
+        """Add an op. It counts as the node, or as `name` if given, or not at all if None."""
         label = name or self.node.op_type
         if (blocked or output.blocked is not None) and "." not in label:
             label = f"nchwc.{label}"

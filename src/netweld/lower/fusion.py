@@ -22,7 +22,7 @@ _MAX_TERMS = 96
 def without_dead(
     items: list[Item], results: Iterable[int], memory: Memory, kept: set[int]
 ) -> list[Item]:
-    """`kept` holds the ids of steps that must run anyway, because they give symbols their values."""
+    """`kept` holds the ids of steps that must run anyway, to give symbols their values."""
     live = {memory.root(buffer)[0] for buffer in results}
     needed: list[Item] = []
     for item in reversed(items):

@@ -28,7 +28,7 @@ class Linker:
 
     def _use(self, buffers: set[int], stage: Stage | None) -> None:
         for buffer in sorted(buffers):
-            self._users[self.memory.root(buffer)[0]].add(stage and id(stage))
+            self._users[self.memory.root(buffer)[0]].add(None if stage is None else id(stage))
 
     def _add_op(self, op: Op, stage: Stage) -> None:
         if op.counts_as is not None and op.counts_as not in self._counted:
@@ -107,7 +107,7 @@ class Linker:
         return "array" if region.external or None in users or len(users) > 1 else "arena"
 
     def buffers_and_weights(self) -> tuple[list[Buffer], Array]:
-        """Constants lie in the order of their use, so that prefetching runs from one to the next."""
+        """Constants lie in the order of their use, so prefetching runs from one to the next."""
         regions, starts, total = self.memory.regions, {}, 0
         for root in self._users:
             size = regions[root].size

@@ -13,7 +13,7 @@ from netweld.program.view import ITEM_BYTES, Shape, View
 
 @dataclass
 class Region:
-    """`fill` writes a constant into its zeroed place; it runs only if the constant is still used."""
+    """`fill` writes a constant into its zeroed place; it runs only if that is still used."""
 
     size: Size
     external: bool = False
@@ -80,7 +80,8 @@ class Memory:
     def blocked_constant(self, view: View, axis: int) -> View | None:
         """A blocked copy made now, if the view is all of a constant."""
         array = self._arrays.get(view.buffer)
-        if array is None or view.offset != 0 or not all(isinstance(n, int) for n in view.shape):
+        sizes = [size for size in view.shape if isinstance(size, int)]
+        if array is None or view.offset != 0 or len(sizes) < view.rank:
             return None
         if [n for n in view.shape if n != 1] != [n for n in array.shape if n != 1]:
             return None
@@ -88,8 +89,7 @@ class Memory:
             return None
 
         def fill(place: Array) -> None:
-            rows = np.moveaxis(array.reshape(view.shape), axis, 0)  # type: ignore[arg-type]
-            rows = rows.reshape(len(rows), -1)
+            rows = np.moveaxis(array.reshape(sizes), axis, 0).reshape(sizes[axis], -1)
             blocks = place.view(view.dtype).reshape(-(-len(rows) // self.lanes), -1, self.lanes)
             for lane in range(self.lanes):
                 part = rows[lane :: self.lanes]

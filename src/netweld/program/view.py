@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from netweld.dims import Size, ceil_div, maximum, minimum
 
@@ -83,7 +84,7 @@ class View:
         moving = [axis for axis in axes if self.shape[axis] != 1]
         if self.blocked in moving:
             return None
-        for outer, inner in zip(moving, moving[1:], strict=False):
+        for outer, inner in pairwise(moving):
             if self.strides[outer] != self.strides[inner] * self.shape[inner]:
                 return None
         return self.strides[moving[-1]] if moving else 0

@@ -39,7 +39,7 @@ def plan_arena(
 
 
 def _first_fit(uses: Sequence[Sequence[int]], sizes: Mapping[int, int]) -> Plan:
-    """A buffer takes the lowest gap that fits, so the same few places are used again while cached."""
+    """A buffer takes the lowest gap that fits, so a few places are used again while cached."""
     last = {buffer: step for step, buffers in enumerate(uses) for buffer in buffers}
     offsets: dict[int, int] = {}
     live: list[tuple[int, int, int]] = []

@@ -28,7 +28,7 @@ class _Emitter:
         self.blocks = ceil_div(kernel.output.shape[-1], f.lanes)
         self.staged_step = (kernel.chunk // 2 * 2 + 1) * f.lanes
         staged_floats = ceil_div(kernel.source.shape[-1], f.lanes) * self.staged_step
-        self.prologue = kernel.prologue and Formula(kernel.prologue)
+        self.prologue = Formula(kernel.prologue) if kernel.prologue else None
         self.staged = f.scratch(staged_floats) if kernel.prologue else None
         self.outer: Sequence[Int] = ()
         self.first: Int = 0
@@ -98,7 +98,7 @@ class _Emitter:
             [(0, f.size(ceil_div(channels, f.lanes))), (self.first, last)]
         ):
             count = f.lanes_left(channels, block)
-            value = prologue.at(f, self.point(pixel, *self.coordinates(pixel), block, count))
+            value = prologue.at(f, self.point(pixel, self.coordinates(pixel)[0], block, count))
             f.store(self.staged_at(pixel, block), f.splat(value))
 
     def staged_at(self, pixel: Int, block: Int = 0) -> Value:

@@ -65,7 +65,8 @@ class _Emitter:
 
     def rows_inside(self, position: Sequence[Int]) -> tuple[list[Int], list[tuple[Int, Int]]]:
         """Along each outer axis: where the window starts, and its taps that are inside."""
-        f, origins, bounds = self.f, [], []
+        f, origins = self.f, []
+        bounds: list[tuple[Int, Int]] = []
         for axis, at in enumerate(position):
             window, size = self.kernel.windows[axis], self.kernel.source.shape[axis]
             origin = at * window.stride - f.size(window.before)

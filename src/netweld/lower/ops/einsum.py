@@ -10,7 +10,7 @@ from netweld.dims import Size, product
 from netweld.graph.query import Array, attribute, constant_array
 from netweld.lower.context import Context, need, static
 from netweld.lower.operands import operand, output_for
-from netweld.lower.ops.matmul import times_constant, times_tensor, as_left_operand
+from netweld.lower.ops.matmul import as_left_operand, times_constant, times_tensor
 from netweld.lower.ops.reduction import collapsed
 from netweld.lower.registry import lowers
 from netweld.lower.schedule.packing import Filters

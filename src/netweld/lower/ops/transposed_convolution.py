@@ -46,7 +46,9 @@ def _phase_by_phase(
         starts = tuple(start for start, _ in combination)
         plain, taps = zip(*(phase for _, phase in combination), strict=True)
         counts = [ceil_div(n - s, step) for n, s, step in zip(sizes, starts, strides, strict=True)]
-        part = array[(..., *np.ix_(*(np.array(listed, int) for listed in taps)))]
+        part = array
+        for axis, listed in enumerate(taps, 3):
+            part = part.take(np.array(listed, int), axis)
         weights = Filters(part, (node.inputs[1], len(array), tuple(map(tuple, taps))))
         padded = set(plain) != {Window()} or tuple(counts) != source.shape[2:]
         phases.append(

@@ -71,7 +71,7 @@ def _vectors(setting: Setting, view: View) -> Size:
 def schedule_loop(setting: Setting, output: View, formula: Expr) -> Scheduled:
     axis, order = vector_axis(output), memory_order(output)
     source = formula.view if formula.op == "load" else None
-    down = source and vector_axis(source)
+    down = vector_axis(source) if source else None
     if (
         source
         and axis is not None

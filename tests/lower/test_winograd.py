@@ -1,0 +1,74 @@
+"""Every scheme of Winograd's algorithm, and when it is chosen."""
+
+import numpy as np
+import pytest
+
+from netweld.lower.schedule import products, winograd
+from netweld.program.winograd import MAX_POINTS, Scheme, transforms
+from tests.cases.building import Data, build
+from tests.lower.scheduling import algorithms, compiled
+from tests.oracle import assert_agrees, run_ort
+
+r = Data("winograd")
+SCHEMES = [
+    scheme
+    for window, stride in [(2, 1), (3, 1), (5, 1), (7, 1), (3, 2), (4, 2), (7, 2)]
+    for size in range(2, MAX_POINTS)
+    if (scheme := Scheme(size, window, stride)).points <= MAX_POINTS
+]
+
+
+def convolution(shape, kernel, strides=(1, 1), channels=20, filters=35):
+    pads = [size // 2 for size in kernel] * 2
+    return build(
+        f"(float[{shape}] x) => (float[] y)",
+        f"t = Conv <pads={pads}, strides={list(strides)}> (x, w); y = Relu(t)",
+        w=r(filters, channels, *kernel),
+    )
+
+
+@pytest.mark.parametrize("scheme", SCHEMES, ids=str)
+def test_the_matrices_compute_a_correlation(scheme):
+    inputs, _, outputs = transforms(scheme.size, scheme.taps)
+    x, g = r(scheme.points * scheme.stride).astype(float), r(scheme.window).astype(float)
+    phases = inputs @ x.reshape(scheme.points, scheme.stride)
+    sums = [(m @ g) @ row[: len(m)] for m, row in zip(scheme.weights(), phases, strict=True)]
+    expected = np.correlate(x, g)[:: scheme.stride][: scheme.size]
+    np.testing.assert_allclose(outputs @ sums, expected, atol=1e-12)
+    assert sum(map(len, scheme.weights())) == scheme.products
+
+
+@pytest.mark.parametrize("scheme", SCHEMES, ids=str)
+def test_the_kernel_of_each_scheme_agrees(scheme, monkeypatch):
+    """Along the height for even sizes and along the width for odd ones, beside F(2,3)."""
+    order = 1 if scheme.size % 2 == 0 else -1
+    schemes = (scheme, Scheme(2, 3, 1))[::order]
+    offered = iter(schemes * 2)
+    monkeypatch.setattr(winograd, "_schemes_along", lambda window: [next(offered)])
+    monkeypatch.setattr(winograd, "_estimate", lambda *_: 0)
+    plan_direct = products.plan_direct
+    monkeypatch.setattr(
+        products, "plan_direct", lambda *given: products.replace(plan_direct(*given), cycles=1e99)
+    )
+    model = convolution("2,20,31,33", [s.window for s in schemes], [s.stride for s in schemes])
+    feeds = {"x": r(2, 20, 31, 33)}
+    name = f"winograd F({schemes[0].size}x{schemes[1].size},"
+    assert any(name in found for found in algorithms(compiled(model, feeds), feeds))
+
+
+def test_it_is_chosen_for_a_large_map_unless_turned_off():
+    model, feeds = convolution("1,64,40,40", (3, 3), channels=64), {"x": r(1, 64, 40, 40)}
+    for wanted in (True, False):
+        found = algorithms(compiled(model, feeds, l2=1 << 20, winograd=wanted), feeds)
+        assert any("winograd" in name for name in found) == wanted
+
+
+def test_binding_picks_the_direct_sum_for_a_small_map():
+    model = convolution("N,128,H,W", (3, 3), channels=128, filters=128)
+    large, small = {"x": r(1, 128, 24, 24)}, {"x": r(1, 128, 2, 3)}
+    session = compiled(model, large, l2=256 << 10)
+    kernels = session.summary.kernels_compiled
+    assert_agrees(session.run(None, small), run_ort(model, small), 1e-5)
+    assert [name.split()[0] for name in algorithms(session, large)][1:-1] == ["winograd"]
+    assert [name.split()[0] for name in algorithms(session, small)][1:-1] == ["direct"]
+    assert session.summary.kernels_compiled == kernels
