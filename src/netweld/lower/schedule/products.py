@@ -46,7 +46,8 @@ def _direct_problem(setting: Setting, job: Product) -> Problem:
     pointwise = not job.padded and all(window == Window() for window in job.windows)
     even = pointwise and isinstance(job.source.merged_stride(axes), int)
     # Without padding, the pixels of one row are evenly spaced too.
-    by_rows = not even and not job.padded and setting.typical(shape[-2]) >= _LONG_ROW
+    is_long = len(axes) > 1 and setting.typical(shape[-2]) >= _LONG_ROW
+    by_rows = is_long and not even and not job.padded and isinstance(job.source.strides[-2], int)
     fresh_taps = math.prod(min(window.size, window.stride) for window in job.windows)
     key = job.weights.key if isinstance(job.weights, Filters) else None
     return Problem(
