@@ -8,6 +8,7 @@ from netweld.codegen.function import Function
 from netweld.codegen.kernels.chain import emit_chain
 from netweld.codegen.kernels.gemm import emit_gemm
 from netweld.codegen.kernels.movement import emit_map, emit_shuffle, emit_transpose
+from netweld.codegen.kernels.recurrence import emit_recurrence
 from netweld.codegen.kernels.reduce import emit_reduce
 from netweld.codegen.kernels.sliding import emit_sliding
 from netweld.codegen.kernels.winograd import emit_winograd
@@ -23,6 +24,7 @@ _EMITTERS: dict[type[kernels.Kernel], Callable[[Function, Any], None]] = {
     kernels.Gemm: emit_gemm,
     kernels.Winograd: emit_winograd,
     kernels.Sliding: emit_sliding,
+    kernels.Recurrence: emit_recurrence,
     kernels.Chain: emit_chain,
 }
 _PARAMETERS = "ptr %arguments, ptr %bases, i64 %first, i64 %last, ptr %scratch"

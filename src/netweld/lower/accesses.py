@@ -11,6 +11,7 @@ from netweld.program.kernels import (
     Gemm,
     Kernel,
     Pass,
+    Recurrence,
     Reduce,
     Shuffle,
     Sliding,
@@ -46,10 +47,12 @@ def accesses(kernel: Kernel) -> list[Access]:
     if isinstance(kernel, Gemm):
         source = [Access(kernel.source, kernel.is_pointwise)]
         found += _loads(kernel.prologue) if kernel.prologue else source
-    if isinstance(kernel, Winograd | Sliding | Transpose):
+    if isinstance(kernel, Winograd | Sliding | Transpose | Recurrence):
         found.append(Access(kernel.source, local=False))
-    if isinstance(kernel, Gemm | Winograd | Sliding) and kernel.weights:
+    if isinstance(kernel, Gemm | Winograd | Sliding | Recurrence) and kernel.weights:
         found.append(Access(kernel.weights, local=False))
+    if isinstance(kernel, Recurrence) and kernel.memory and kernel.memory_formula:
+        found += [Access(kernel.memory, local=True, writes=True), *_loads(kernel.memory_formula)]
     if isinstance(kernel, Shuffle):
         found += (Access(source, local=True) for source in kernel.sources)
     if isinstance(kernel, Reduce):

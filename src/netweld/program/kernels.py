@@ -174,6 +174,21 @@ class Sliding(Kernel):
 
 
 @dataclass(frozen=True)
+class Recurrence(Kernel):
+    """Steps in order, over axes (direction, batch, step, channels). `source` is a step behind.
+
+    `result(n)` is the source times the weights of gate `n`, which are packed as a panel of the
+    gates per block. An LSTM first stores `memory_formula`, which is then the next result.
+    """
+
+    source: View
+    weights: View
+    tile: Tile
+    memory: View | None
+    memory_formula: Expr | None
+
+
+@dataclass(frozen=True)
 class Chain(Kernel):
     """Kernels run one after another on a `band` of pixels, which stays in one core's cache.
 

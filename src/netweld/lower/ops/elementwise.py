@@ -66,7 +66,7 @@ def _clamped(x: Expr, low: Operand, high: Operand) -> Expr:
     return x.apply("at_least", low).apply("at_most", high)
 
 
-def _sigmoid(x: Expr) -> Expr:
+def sigmoid(x: Expr) -> Expr:
     return x.like(1) / ((-x).apply("exp") + 1)
 
 
@@ -167,8 +167,8 @@ formula("PRelu", _NUMBERS, lambda node, x, slope: _below_zero(x, x * slope))
 formula("Elu", _FLOATS, lambda node, x: _below_zero(x, _expm1(x) * attribute(node, "alpha", 1.0)))
 formula("Selu", _FLOATS, _selu)
 formula("Celu", _FLOATS, _celu, unless="with a negative alpha")
-formula("Sigmoid", _FLOATS, lambda node, x: _sigmoid(x))
-formula("Swish", _FLOATS, lambda node, x: x * _sigmoid(x * attribute(node, "alpha", 1.0)))
+formula("Sigmoid", _FLOATS, lambda node, x: sigmoid(x))
+formula("Swish", _FLOATS, lambda node, x: x * sigmoid(x * attribute(node, "alpha", 1.0)))
 formula("HardSwish", _FLOATS, lambda node, x: x * _clamped(x * (1 / 6) + 0.5, 0, 1))
 formula("Gelu", _FLOATS, _gelu)
 formula("Softplus", _FLOATS, lambda node, x: _softplus(x))

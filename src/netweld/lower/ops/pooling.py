@@ -40,7 +40,8 @@ def _divisor(
     return divisor
 
 
-@lowers("MaxPool", "AveragePool", unless="where indices are read")
+@lowers("AveragePool")
+@lowers("MaxPool", unless="where indices are read")
 def lower_pool(context: Context, node: ir.Node) -> None:
     source, shape = context.floats(), context.output_shape
     windows, ends = geometry(node, attribute(node, "kernel_shape", ()), source.shape, shape)

@@ -1,0 +1,78 @@
+"""LSTM, GRU and RNN: the forms that have a kernel, and those left to NumPy."""
+
+import numpy as np
+import pytest
+
+import netweld
+from netweld.runtime import host
+from tests.cases.building import Data, build
+from tests.codegen.guards import guarded
+from tests.oracle import assert_agrees, run_ort
+
+r = Data("recurrent")
+GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
+
+
+def layer(op, size, direction="forward", shape="T,N,5", rest="b", attributes="", **constants):
+    ways, rows = 1 + (direction == "bidirectional"), GATES[op] * size
+    if op == "GRU" and "linear" not in attributes:
+        attributes += ", linear_before_reset=1"
+    outputs = ["y", "h", "c"][: 2 + (op == "LSTM")]
+    state = f", float[{ways},{shape.split(',')[1]},{size}] s" if "s" in rest else ""
+    return build(
+        f"(float[{shape}] x{state}) => ({', '.join(f'float[] {name}' for name in outputs)})",
+        f'{", ".join(outputs)} = {op} <hidden_size={size}, direction="{direction}"{attributes}>'
+        f" (x, w, u, {rest})",
+        w=r(ways, rows, 5) / 2,
+        u=r(ways, rows, size) / size**0.5,
+        b=r(ways, 2 * rows) / 2,
+        **constants,
+    )
+
+
+def numpy_ops(model, *all_feeds, **options):
+    with guarded() as guards:
+        session = netweld.compile(model, **options)
+        for feeds in all_feeds:
+            assert_agrees(guards.run(session, feeds), run_ort(model, feeds), 1e-5)
+    return session.summary.numpy_ops
+
+
+@pytest.mark.parametrize("isa", host.runnable_isas())
+@pytest.mark.parametrize(
+    ("op", "size", "direction"),
+    [
+        ("LSTM", 16, "forward"),
+        ("LSTM", 19, "bidirectional"),
+        ("GRU", 33, "bidirectional"),
+        ("GRU", 3, "forward"),
+        ("RNN", 17, "reverse"),
+    ],
+)
+def test_any_length_and_batch(op, size, direction, isa):
+    ways = 1 + (direction == "bidirectional")
+    feeds = [{"x": r(t, n, 5), "s": r(ways, n, size)} for t, n in [(1, 1), (9, 3), (4, 7), (2, 9)]]
+    model = layer(op, size, direction, rest="b, , s, s" if op == "LSTM" else "b, , s")
+    assert not numpy_ops(model, *feeds, isa=isa)
+
+
+@pytest.mark.parametrize(("steps", "batch"), [(1, 1), (6, 1), (1, 5), (7, 6)])
+def test_fixed_sizes_with_full_lengths(steps, batch):
+    lengths = np.full(batch, steps, np.int32)
+    model = layer("LSTM", 20, "bidirectional", f"{steps},{batch},5", "b, n", n=lengths)
+    assert not numpy_ops(model, {"x": r(steps, batch, 5)})
+
+
+@pytest.mark.parametrize(
+    ("op", "options"),
+    [
+        ("LSTM", {"rest": "b, n", "n": np.array([4, 2], np.int32)}),
+        ("LSTM", {"rest": "b, , , , p", "p": r(1, 24)}),
+        ("LSTM", {"attributes": ", clip=0.3"}),
+        ("LSTM", {"attributes": ", input_forget=1"}),
+        ("GRU", {"attributes": ", linear_before_reset=0"}),
+        ("RNN", {"attributes": ', activations=["Relu"]'}),
+    ],
+)
+def test_other_forms_run_in_numpy(op, options):
+    assert numpy_ops(layer(op, 8, shape="4,2,5", **options), {"x": r(4, 2, 5)}) == {op: 1}
