@@ -56,6 +56,19 @@ def test_any_length_and_batch(op, size, direction, isa):
     assert not numpy_ops(model, *feeds, isa=isa)
 
 
+@pytest.mark.parametrize("shape", ["T,N,5", "1,1,5", "6,5,5"])
+@pytest.mark.parametrize(
+    ("op", "options"),
+    [
+        ("LSTM", {"rest": "b, , , , p", "p": r(2, 3 * 19)}),
+        ("GRU", {"attributes": ", linear_before_reset=0"}),
+    ],
+)
+def test_peepholes_and_a_reset_before_the_product(op, options, shape):
+    x = r(1, 1, 5) if shape == "1,1,5" else r(6, 5, 5)
+    assert not numpy_ops(layer(op, 19, "bidirectional", shape, **options), {"x": x})
+
+
 @pytest.mark.parametrize(("steps", "batch"), [(1, 1), (6, 1), (1, 5), (7, 6)])
 def test_fixed_sizes_with_full_lengths(steps, batch):
     lengths = np.full(batch, steps, np.int32)
@@ -67,10 +80,8 @@ def test_fixed_sizes_with_full_lengths(steps, batch):
     ("op", "options"),
     [
         ("LSTM", {"rest": "b, n", "n": np.array([4, 2], np.int32)}),
-        ("LSTM", {"rest": "b, , , , p", "p": r(1, 24)}),
         ("LSTM", {"attributes": ", clip=0.3"}),
         ("LSTM", {"attributes": ", input_forget=1"}),
-        ("GRU", {"attributes": ", linear_before_reset=0"}),
         ("RNN", {"attributes": ', activations=["Relu"]'}),
     ],
 )

@@ -43,7 +43,7 @@ def test_the_kernel_of_each_scheme_agrees(scheme, monkeypatch):
     """Along the height for even sizes and along the width for odd ones, beside F(2,3)."""
     order = 1 if scheme.size % 2 == 0 else -1
     schemes = (scheme, Scheme(2, 3, 1))[::order]
-    offered = iter(schemes * 2)
+    offered = iter(schemes)
     monkeypatch.setattr(winograd, "_schemes_along", lambda window: [next(offered)])
     monkeypatch.setattr(winograd, "_estimate", lambda *_: 0)
     plan_direct = products.plan_direct
@@ -72,3 +72,11 @@ def test_binding_picks_the_direct_sum_for_a_small_map():
     assert [name.split()[0] for name in algorithms(session, large)][1:-1] == ["winograd"]
     assert [name.split()[0] for name in algorithms(session, small)][1:-1] == ["direct"]
     assert session.summary.kernels_compiled == kernels
+
+
+def test_binding_picks_larger_tiles_for_a_large_batch():
+    model = convolution("N,256,7,7", (3, 3), channels=256, filters=256)
+    one, many = ({"x": r(batch, 256, 7, 7)} for batch in (1, 8))
+    session = compiled(model, many, l2=256 << 10)
+    assert_agrees(session.run(None, one), run_ort(model, one), 1e-5)
+    assert algorithms(session, one)[1] != algorithms(session, many)[1]

@@ -47,12 +47,14 @@ def accesses(kernel: Kernel) -> list[Access]:
     if isinstance(kernel, Gemm):
         source = [Access(kernel.source, kernel.is_pointwise)]
         found += _loads(kernel.prologue) if kernel.prologue else source
-    if isinstance(kernel, Winograd | Sliding | Transpose | Recurrence):
+    if isinstance(kernel, Winograd | Sliding | Transpose):
         found.append(Access(kernel.source, local=False))
-    if isinstance(kernel, Gemm | Winograd | Sliding | Recurrence) and kernel.weights:
+    if isinstance(kernel, Gemm | Winograd | Sliding) and kernel.weights:
         found.append(Access(kernel.weights, local=False))
-    if isinstance(kernel, Recurrence) and kernel.memory and kernel.memory_formula:
-        found += [Access(kernel.memory, local=True, writes=True), *_loads(kernel.memory_formula)]
+    for gates in kernel.gates if isinstance(kernel, Recurrence) else ():
+        found += [Access(gates.source, local=False), Access(gates.weights, local=False)]
+        for view, formula in gates.stores:
+            found += [Access(view, local=True, writes=True), *_loads(formula)]
     if isinstance(kernel, Shuffle):
         found += (Access(source, local=True) for source in kernel.sources)
     if isinstance(kernel, Reduce):

@@ -4,6 +4,7 @@ import onnx_ir as ir
 
 from netweld.dims import symbol_name
 from netweld.graph.query import Array
+from netweld.lower.batches import plan_batch
 from netweld.lower.context import Context
 from netweld.lower.link import Linker
 from netweld.lower.memory import Memory
@@ -32,4 +33,6 @@ def lower(model: ir.Model, machine: Machine, *, winograd: bool) -> tuple[Program
     body = linker.block(walk.block(model.graph))
     buffers, weights = linker.buffers_and_weights()
     counts = dict(linker.op_counts), dict(linker.numpy_ops)
-    return Program(inputs, body, buffers, shapes.constraints, shapes.assumptions, *counts), weights
+    program = Program(inputs, body, buffers, shapes.constraints, shapes.assumptions, *counts)
+    program.batch = plan_batch(model.graph, shapes, program, machine, weights.nbytes)
+    return program, weights

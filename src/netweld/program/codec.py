@@ -13,6 +13,7 @@ _CLASSES = {
     for kind in (
         view.View,
         program.Address,
+        program.Batch,
         program.Block,
         program.Branch,
         program.Buffer,

@@ -150,7 +150,8 @@ class Winograd(Kernel):
     windows: tuple[Window, ...]
     schemes: tuple[Scheme, Scheme]
     tile: Tile
-    band: int
+    band: Size
+    longest_band: int
     is_large: bool
     prefetch: int = 0
 
@@ -174,18 +175,24 @@ class Sliding(Kernel):
 
 
 @dataclass(frozen=True)
-class Recurrence(Kernel):
-    """Steps in order, over axes (direction, batch, step, channels). `source` is a step behind.
+class Gates:
+    """`result(n)` is the source times the weights of gate `n`, packed as one panel per block.
 
-    `result(n)` is the source times the weights of gate `n`, which are packed as a panel of the
-    gates per block. An LSTM first stores `memory_formula`, which is then the next result.
+    The `stores` are made in order, and each one's value is the next result.
     """
 
     source: View
     weights: View
-    tile: Tile
-    memory: View | None
-    memory_formula: Expr | None
+    count: int
+    stores: tuple[tuple[View, Expr], ...]
+
+
+@dataclass(frozen=True)
+class Recurrence(Kernel):
+    """Steps in order, over axes (direction, batch, step, channels), `rows` sequences at once."""
+
+    gates: tuple[Gates, ...]
+    rows: tuple[int, ...]
 
 
 @dataclass(frozen=True)

@@ -139,6 +139,14 @@ class Signature:
     shape: list[int | str | None] | None
 
 
+@dataclass(frozen=True)
+class Batch:
+    """Every input and output starts with `symbol`, and a run takes `most` samples at a time."""
+
+    symbol: str
+    most: Size
+
+
 @dataclass
 class Program:
     """Runs on inputs that meet `constraints`, and is right where `assumptions` hold too."""
@@ -153,6 +161,7 @@ class Program:
     input_signatures: list[Signature] = field(default_factory=list)
     output_signatures: list[Signature] = field(default_factory=list)
     overridable: list[Signature] = field(default_factory=list)
+    batch: Batch | None = None
 
     def stages(self) -> Iterator[Stage]:
         """Every stage, those inside branches too."""

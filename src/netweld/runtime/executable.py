@@ -1,6 +1,7 @@
 """One compiled program, loaded and ready to be run from any number of threads."""
 
 import ctypes
+import math
 import struct
 import time
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from netweld.errors import InputError
 from netweld.program.arrays import Array, aligned_bytes
 from netweld.program.program import (
     FIRST_ARRAY_BASE,
+    Batch,
     Block,
     Branch,
     HostStep,
@@ -75,11 +77,38 @@ class Executable:
         self._bindings: dict[int, Recent[tuple[int, ...], _Binding]] = {
             id(stage): Recent(_BINDINGS_PER_STAGE) for stage in self.program.stages()
         }
+        self._parts: Recent[tuple[int, ...], int] = Recent(_BINDINGS_PER_STAGE)
         self._weights_address = address_of(self.weights)
         self._arenas: list[tuple[Array, int]] = []
 
     def run(self, arrays: Arrays, sizes: dict[str, int], observe: Observer | None) -> list[Any]:
         """The caller gets memory that nothing else refers to. `arrays` is used up."""
+        batch = self.program.batch
+        if batch and sizes[batch.symbol] > 1 and (most := self._part_size(batch, sizes)):
+            return self._in_parts(arrays, sizes, observe, batch.symbol, most)
+        return self._whole(arrays, sizes, observe)
+
+    def _part_size(self, batch: Batch, sizes: dict[str, int]) -> int:
+        """0 if the batch runs whole."""
+        key, count = tuple(sizes.values()), sizes[batch.symbol]
+        most = self._parts.get(key) or self._parts.add(key, Evaluator(sizes)(batch.most))
+        return 0 if count <= most else math.ceil(count / math.ceil(count / most))
+
+    def _in_parts(
+        self, arrays: Arrays, sizes: dict[str, int], observe: Observer | None, name: str, most: int
+    ) -> list[Any]:
+        count = sizes[name]
+        outputs: list[Array] = []
+        for first in range(0, count, most):
+            part = slice(first, min(first + most, count))
+            feeds = {buffer: array[part] for buffer, array in arrays.items()}
+            results = self._whole(feeds, sizes | {name: part.stop - first}, observe)
+            outputs = outputs or [np.empty((count, *x.shape[1:]), x.dtype) for x in results]
+            for output, result in zip(outputs, results, strict=True):
+                output[part] = result
+        return outputs
+
+    def _whole(self, arrays: Arrays, sizes: dict[str, int], observe: Observer | None) -> list[Any]:
         own: dict[int, int] = {}
         results = []
         for port, layout in self._block(self.program.body, sizes, arrays, own, observe):

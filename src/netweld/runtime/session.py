@@ -1,7 +1,9 @@
 """`Session`: a compiled model, as users hold it."""
 
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -103,22 +105,27 @@ class Session:
 
         if not isinstance(repeats, int) or repeats < 1:
             raise InputError(f"repeats must be a whole number from 1 up, not {repeats!r}")
-        seen: dict[int, tuple[Step | HostStep, list[float], int]] = {}
+        steps: dict[int, Step | HostStep] = {}
+        # A batch that runs in parts passes a step several times.
+        times: dict[int, list[float]] = defaultdict(lambda: [0.0] * repeats)
+        work: Counter[int] = Counter()
 
-        def observe(step: Step | HostStep, seconds: float, flops: int) -> None:
-            seen.setdefault(id(step), (step, [], flops))[1].append(seconds)
+        def observe(repeat: int, step: Step | HostStep, seconds: float, flops: int) -> None:
+            steps[id(step)] = step
+            times[id(step)][repeat] += seconds
+            work[id(step)] += flops
 
-        for _ in range(repeats):
-            self._run(input_feed, observe)
+        for repeat in range(repeats):
+            self._run(input_feed, partial(observe, repeat))
         return [
             StepProfile(
                 step.op,
                 step.algorithm if isinstance(step, Step) else "numpy",
                 step.origins,
-                median(times),
-                flops,
+                median(times[key]),
+                work[key] // repeats,
             )
-            for step, times, flops in seen.values()
+            for key, step in steps.items()
         ]
 
     def close(self) -> None:

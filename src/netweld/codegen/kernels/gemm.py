@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from netweld.codegen.code import unravel
 from netweld.codegen.formula import Epilogue, Formula
 from netweld.codegen.function import Function, Point
-from netweld.codegen.kernels.microkernel import LINE_FLOATS, UNROLL, Panel, multiply
+from netweld.codegen.kernels.microkernel import LINE_FLOATS, Panel, fetching_next, multiply
 from netweld.codegen.values import Int, Value
 from netweld.dims import ceil_div, product
 from netweld.program.kernels import Gemm
@@ -106,7 +106,7 @@ class _Emitter:
         place = block * self.f.size(self.staged_step) + (pixel - self.first) * self.f.lanes
         return self.f.advance(self.staged, place)
 
-    def panel(self, pixel: Int, block: Int, width: int) -> Panel:
+    def panel(self, pixel: Int, height: int, block: Int, width: int) -> Panel:
         f, kernel, weights = self.f, self.kernel, self.kernel.weights
         start = f.address(weights, Point(self.outer, None))
         if not kernel.packed:
@@ -115,19 +115,15 @@ class _Emitter:
                 f.advance(start, block * block_step), f.size(weights.strides[-2]), block_step
             )
         start = f.advance(start, block * self.steps * f.lanes)
-        if not kernel.prefetch:
-            return Panel(start, width * f.lanes, f.lanes)
-        # The tiles of a task share out the fetching of the next panel.
-        size = self.steps * width * f.lanes
-        share = self.steps * (kernel.prefetch * LINE_FLOATS // UNROLL)
-        done = (pixel - self.first) // kernel.tile.rows[0] * share
-        ahead = f.advance(start, size + f.minimum(done, size))
-        return Panel(start, width * f.lanes, f.lanes, ahead, kernel.prefetch)
+        panel, row = Panel(start, width * f.lanes, f.lanes), pixel - self.first
+        return fetching_next(
+            f, panel, self.steps, kernel.prefetch, kernel.tile.rows[0], row, height
+        )
 
     def tile(self, pixel: Int, positions: list[list[Int]], block: Int, width: int) -> None:
         f, height, self.pixel = self.f, len(positions), pixel
         sums = [f.filled(0.0)] * (height * width)
-        panel = self.panel(pixel, block, width)
+        panel = self.panel(pixel, height, block, width)
         if self.kernel.is_large:
             self.fetch_results(pixel, positions, block, width)
         if self.staged is not None:

@@ -1,7 +1,7 @@
 """The register tile that every matrix product shares: scalars of A times vectors of B."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from netweld.codegen.function import Function
 from netweld.codegen.values import Int, Value
@@ -25,6 +25,20 @@ class Panel:
     block_step: Int
     ahead: Value | None = None
     lines: int = 0
+
+
+def fetching_next(
+    f: Function, panel: Panel, steps: Int, lines: int, tallest: int, row: Int, height: int
+) -> Panel:
+    """A packed panel whose tiles share out the fetching of the next one, evenly over their time.
+
+    A tile of the `tallest` height takes `lines`; this one has `height` rows from `row` on.
+    """
+    if not lines:
+        return panel
+    size, done = steps * panel.step, row * steps * (lines * LINE_FLOATS // UNROLL) // tallest
+    ahead = f.advance(panel.start, size + f.minimum(done, size))
+    return replace(panel, ahead=ahead, lines=-(-lines * height // tallest))
 
 
 def multiply(

@@ -7,7 +7,7 @@ one matrix product per position follows, and then the output transform with the 
 from netweld.codegen.code import unravel
 from netweld.codegen.formula import Epilogue
 from netweld.codegen.function import Function, Point
-from netweld.codegen.kernels.microkernel import LINE_FLOATS, UNROLL, Panel, multiply
+from netweld.codegen.kernels.microkernel import LINE_FLOATS, Panel, fetching_next, multiply
 from netweld.codegen.kernels.transforms import transform_inputs, transform_outputs
 from netweld.codegen.values import Condition, Int, Value
 from netweld.dims import ceil_div, product
@@ -37,10 +37,11 @@ class _Emitter:
         positions = self.down.points * self.across.points
         # Odd numbers of cache lines keep rows and positions in different cache sets.
         self.row_step = _odd_lines(self.layers[0] * self.layers[1] * self.layers[2] * self.depth)
-        self.position_step = _odd_lines(kernel.band * self.row_step)
+        self.position_step = _odd_lines(kernel.longest_band * self.row_step)
         self.product_step = (positions | 1) * f.lanes
         self.transformed = f.scratch(positions * self.position_step)
-        self.products = f.scratch(kernel.band * kernel.tile.blocks[0] * self.product_step)
+        self.corners = f.scratch(kernel.longest_band * 8)
+        self.products = f.scratch(kernel.longest_band * kernel.tile.blocks[0] * self.product_step)
 
     @property
     def depth(self) -> int:
@@ -56,12 +57,14 @@ class _Emitter:
         for group, band, panel in f.tasks([kernel.output.shape[0], bands, panels]):
             first, last = f.chunk(band, kernel.band, count)
             with f.when(f.scratch_is_stale(group * f.size(bands) + band)):
+                for number in f.range(first, last):
+                    self.note_corner(number - first, self.corner(number))
                 taps, *phases = ((0, size) for size in self.layers)
                 for tap, block, number, *phase in f.ranges(
                     [taps, (0, self.blocks), (first, last), *phases]
                 ):
                     place = (number - first) * self.row_step + self.layer_start(tap, *phase)
-                    self.transform_input(group, number, [tap, *phase], block, place)
+                    self.transform_input(group, number - first, [tap, *phase], block, place)
             first_block, last_block = f.chunk(panel, kernel.tile.blocks[0], blocks)
             for block, width in f.pieces(first_block, last_block, kernel.tile.blocks):
                 for y, x in f.ranges([(0, self.down.points), (0, self.across.points)]):
@@ -71,8 +74,10 @@ class _Emitter:
                     for row, height in f.pieces(0, last - first, kernel.tile.rows):
                         self.multiply(group, y, x, row, height, block, width)
             for block, number in f.ranges([(first_block, last_block), (first, last)]):
-                place = ((block - first_block) * kernel.band + number - first) * self.product_step
-                self.transform_output(group, number, block, place)
+                place = (
+                    (block - first_block) * kernel.longest_band + number - first
+                ) * self.product_step
+                self.transform_output(group, number - first, block, place)
 
     def corner(self, number: Int) -> list[Int]:
         """The first output of a transform: image, depth, row and column."""
@@ -84,11 +89,26 @@ class _Emitter:
             )
         ]
 
+    def note_corner(self, number: Int, corner: list[Int]) -> None:
+        """Finding one takes divisions, so a band keeps them for all its blocks."""
+        for axis, coordinate in enumerate(corner):
+            self.f.store(
+                self.f.advance(self.corners, number * 4 + axis, "int64"), self.f.value(coordinate)
+            )
+
+    def noted_corner(self, number: Int) -> list[Int]:
+        f = self.f
+        places = [f.advance(self.corners, number * 4 + axis, "int64") for axis in range(4)]
+        return [
+            0 if size == 1 else f.index(f.load(place, "int64", vector=False))
+            for size, place in zip(self.grid, places, strict=True)
+        ]
+
     def fetch_band(self, group: Int, number: Int, position: Int, block: Int, width: int) -> None:
         """Each position's share of the pixels that follow a band, as they lie in memory."""
         f, kernel, down, across = self.f, self.kernel, self.down, self.across
         image, depth, top, left = self.corner(number)
-        pixels = -(-kernel.band * down.size * across.size // (down.points * across.points))
+        pixels = -(-kernel.longest_band * down.size * across.size // (down.points * across.points))
         done = left * down.size + position * pixels
 
         def fetch(view: View, place: list[Int], scale: int) -> None:
@@ -113,7 +133,7 @@ class _Emitter:
         self, group: Int, number: Int, layer: list[Int], block: Int, place: Int
     ) -> None:
         f, source = self.f, self.kernel.source
-        image, *corner = self.corner(number)
+        image, *corner = self.noted_corner(number)
         sizes, counts = f.sizes(source.shape[2:-1]), (1, self.down.points, self.across.points)
         wanted = [
             [
@@ -176,10 +196,8 @@ class _Emitter:
             (block * (down.products * across.products) + earlier * width) * per_product,
         )
         steps = tall * wide * (taps * self.channels)
-        size = steps * (width * f.lanes)
-        done = row // kernel.tile.rows[0] * (steps * (kernel.prefetch * LINE_FLOATS // UNROLL))
-        ahead = f.advance(start, size + f.minimum(done, size)) if kernel.prefetch else None
-        panel = Panel(start, width * f.lanes, f.lanes, ahead, kernel.prefetch)
+        panel = Panel(start, width * f.lanes, f.lanes)
+        panel = fetching_next(f, panel, steps, kernel.prefetch, kernel.tile.rows[0], row, height)
         sums = [f.filled(0.0)] * (height * width)
         first = f.advance(self.transformed, position * self.position_step + row * self.row_step)
         for tap, i, j in f.ranges([(0, taps), (0, tall), (0, wide)], sums):
@@ -189,12 +207,12 @@ class _Emitter:
             multiply(f, sums, rows, 1, panel, number * self.channels, self.channels)
         for n, vector in enumerate(sums):
             i, j = divmod(n, width)
-            place = (j * kernel.band + row + i) * self.product_step + position * f.lanes
+            place = (j * kernel.longest_band + row + i) * self.product_step + position * f.lanes
             f.store(f.advance(self.products, place), vector)
 
     def transform_output(self, group: Int, number: Int, block: Int, place: Int) -> None:
         f, kernel, down, across = self.f, self.kernel, self.down, self.across
-        image, depth, top, left = self.corner(number)
+        image, depth, top, left = self.noted_corner(number)
         start = f.advance(self.products, place)
         count = f.lanes_left(kernel.output.shape[-1], block)
 

@@ -17,6 +17,8 @@ from netweld.program.expression import Expr, Operand, constant, where
 
 Build = Callable[..., Expr]
 
+FORMULAS: set[str] = set()
+
 _FLOATS = ("float32",)
 _NUMBERS = ("float32", "int32", "int64")
 _ORDERED = (*_NUMBERS, "int8", "uint8")
@@ -42,6 +44,7 @@ def define_formula(
 
 def formula(op_type: str, dtypes: tuple[str, ...], build: Build, unless: str = "") -> None:
     """`build` gets the node and its operands, which are all of one of these types."""
+    FORMULAS.add(op_type)
 
     @lowers(op_type, unless=unless)
     def lower(context: Context, node: ir.Node) -> None:

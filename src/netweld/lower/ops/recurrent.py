@@ -4,47 +4,87 @@ Tensors are (direction, batch, step, channels), with the steps in the order in w
 The states have one step more, for the initial ones.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import onnx_ir as ir
 
 from netweld.graph.query import Array, attribute, input_at
-from netweld.lower.context import Context, need
+from netweld.lower.context import Context, need, static
 from netweld.lower.ops.elementwise import sigmoid
 from netweld.lower.ops.matmul import as_left_operand, times_constant
 from netweld.lower.registry import lowers
 from netweld.lower.schedule.packing import Filters
-from netweld.lower.schedule.recurrence import schedule_recurrence
+from netweld.lower.schedule.recurrence import Recalling, schedule_recurrence
 from netweld.program.expression import Expr, constant, load, result
 from netweld.program.view import View
 
-# From each gate's share of the input and of the hidden state, and the states before: those after.
-Cell = Callable[[Sequence[Expr], Sequence[Expr], Sequence[Expr]], list[Expr]]
+
+@dataclass(frozen=True)
+class _Cell:
+    """`given` is each gate's share of the input. States are `before` and `after` a step."""
+
+    node: ir.Node
+    recurrence: Array
+    given: list[Expr]
+    biases: list[Expr]
+    peepholes: list[Expr]
+    before: list[View]
+    after: list[View]
+
+    def recalled(self, gate: int, first: int = 0) -> Expr:
+        return result(gate - first) + self.biases[gate]
+
+    def total(self, gate: int, first: int = 0) -> Expr:
+        return self.given[gate] + self.recalled(gate, first)
+
+    def recalling(
+        self, source: View, first: int, last: int, *stores: tuple[int, Expr]
+    ) -> Recalling:
+        filters = Filters(
+            self.recurrence[:, first:last], (self.node.inputs[2], "gates", first, last)
+        )
+        return Recalling(source, filters, tuple((self.after[n], value) for n, value in stores))
 
 
-def _lstm(given: Sequence[Expr], recalled: Sequence[Expr], states: Sequence[Expr]) -> list[Expr]:
-    admit, emit, keep, candidate = (x + h for x, h in zip(given, recalled, strict=True))
-    memory = sigmoid(keep) * states[1] + sigmoid(admit) * candidate.apply("tanh")
-    return [sigmoid(emit) * result(len(given)).apply("tanh"), memory]
+def _lstm(cell: _Cell) -> list[Recalling]:
+    old, new = load(cell.before[1]), result(4)
+    admit, emit, keep = (
+        sigmoid(cell.total(n) + cell.peepholes[n] * seen if cell.peepholes else cell.total(n))
+        for n, seen in enumerate((old, new, old))
+    )
+    memory = keep * old + admit * cell.total(3).apply("tanh")
+    return [cell.recalling(cell.before[0], 0, 4, (1, memory), (0, emit * new.apply("tanh")))]
 
 
-def _gru(given: Sequence[Expr], recalled: Sequence[Expr], states: Sequence[Expr]) -> list[Expr]:
-    update, reset = (sigmoid(given[n] + recalled[n]) for n in (0, 1))
-    candidate = (given[2] + reset * recalled[2]).apply("tanh")
-    return [(constant(1) - update) * candidate + update * states[0]]
+def _gru(cell: _Cell) -> list[Recalling]:
+    old, update, reset = load(cell.before[0]), sigmoid(cell.total(0)), sigmoid(cell.total(1))
+
+    def mixed(share: Expr, candidate: Expr) -> Expr:
+        return (constant(1) - share) * candidate.apply("tanh") + share * old
+
+    if attribute(cell.node, "linear_before_reset"):
+        hidden = mixed(update, cell.given[2] + reset * cell.recalled(2))
+        return [cell.recalling(cell.before[0], 0, 3, (0, hidden))]
+    return [
+        cell.recalling(cell.before[0], 0, 2, (1, update), (2, reset * old)),
+        cell.recalling(
+            cell.after[2], 2, 3, (0, mixed(load(cell.after[1]), cell.total(2, first=2)))
+        ),
+    ]
 
 
-def _rnn(given: Sequence[Expr], recalled: Sequence[Expr], states: Sequence[Expr]) -> list[Expr]:
-    return [(given[0] + recalled[0]).apply("tanh")]
+def _rnn(cell: _Cell) -> list[Recalling]:
+    return [cell.recalling(cell.before[0], 0, 1, (0, cell.total(0).apply("tanh")))]
 
 
-# The cell, its gates, its states and its default activations.
-_KINDS: dict[str, tuple[Cell, int, int, list[str]]] = {
-    "LSTM": (_lstm, 4, 2, ["sigmoid", "tanh", "tanh"]),
-    "GRU": (_gru, 3, 1, ["sigmoid", "tanh"]),
-    "RNN": (_rnn, 1, 1, ["tanh"]),
+# The step, its gates, its states, what more it stores, and its default activations.
+_KINDS: dict[str, tuple[Callable[[_Cell], list[Recalling]], int, int, int, list[str]]] = {
+    "LSTM": (_lstm, 4, 2, 0, ["sigmoid", "tanh", "tanh"]),
+    "GRU": (_gru, 3, 1, 2, ["sigmoid", "tanh"]),
+    "RNN": (_rnn, 1, 1, 0, ["tanh"]),
 }
 _BACKWARD = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
@@ -75,18 +115,25 @@ def _sequences(context: Context, hidden: View, ways: list[bool]) -> View:
     return output
 
 
+def _parameters(context: Context, index: int, ways: int, count: int, size: int) -> View:
+    array = (
+        context.array(index) if input_at(context.node, index) else np.zeros((ways, count * size))
+    )
+    need(array.shape == (ways, count * size))
+    return context.memory.constant(array.reshape(ways, 1, 1, -1), "float32")
+
+
 @lowers(
     *_KINDS,
-    unless="with sequence lengths, peepholes, clipping, other activations, weights that are not "
-    "constant, or a GRU without `linear_before_reset`",
+    unless="with sequences of unequal length, clipping, coupled gates, other activations, or "
+    "weights that are not constant",
 )
 def lower_recurrent(context: Context, node: ir.Node) -> None:
-    cell, gates, state_count, activations = _KINDS[node.op_type]
+    step, gates, state_count, spare, activations = _KINDS[node.op_type]
     ways = _BACKWARD.get(attribute(node, "direction", "forward"), [])
     named = [name.lower() for name in attribute(node, "activations", ())]
     need(ways and named in ([], activations * len(ways)) and attribute(node, "clip") is None)
-    need(not attribute(node, "input_forget") and not input_at(node, 7))
-    need(node.op_type != "GRU" or attribute(node, "linear_before_reset"))
+    need(not attribute(node, "input_forget"))
     source, weights, recurrence = (
         context.plain(context.floats()),
         context.array(1),
@@ -98,13 +145,18 @@ def lower_recurrent(context: Context, node: ir.Node) -> None:
     batch, steps, _ = source.shape
     need(weights.shape[:2] == recurrence.shape[:2] == (len(ways), gates * size))
     need(set(context.sizes(4) or ()) <= {steps})
-    biases = context.array(3) if input_at(node, 3) else np.zeros((len(ways), 2 * gates * size))
-    need(biases.shape == (len(ways), 2 * gates * size))
+    bias, peepholes = (
+        _parameters(context, *given, size)
+        for given in ((3, len(ways), 2 * gates), (7, len(ways), 3))
+    )
 
     projected = _projected(context, source, weights, ways)
     shape, state_order = (len(ways), batch, steps, size), [1, 0, 2] if is_batch_first else [0, 1, 2]
-    both = context.memory.allocate("float32", (state_count, len(ways), batch, steps + 1, size))
-    states = [_at(both, 0, number) for number in range(state_count)]
+    both = context.memory.allocate(
+        "float32", (state_count + spare, len(ways), batch, steps + 1, size)
+    )
+    stored = [_at(both, 0, number) for number in range(state_count + spare)]
+    states = stored[:state_count]
     for index, state in enumerate(states, 5):
         first, initial = _at(state, 2, 0), constant(0)
         if input_at(node, index):
@@ -113,19 +165,22 @@ def lower_recurrent(context: Context, node: ir.Node) -> None:
                 context.taken_as(context.floats(index).permuted(state_order), first.shape)
             )
         context.emit(first, initial)
-    bias = context.memory.constant(biases.reshape(len(ways), 1, 1, -1), "float32")
 
-    def part(view: View, number: int) -> Expr:
-        return load(view.sliced(3, number * size, size).broadcast_to(shape))
+    def parts(view: View) -> list[Expr]:
+        starts = range(0, static(view.shape[3:])[0], size)
+        return [load(view.sliced(3, start, size).broadcast_to(shape)) for start in starts]
 
-    before, after = ([state.sliced(2, start, steps) for state in states] for start in (0, 1))
-    formulas = cell(
-        [part(projected, gate) + part(bias, gate) for gate in range(gates)],
-        [result(gate) + part(bias, gates + gate) for gate in range(gates)],
-        list(map(load, before)),
+    before, after = ([state.sliced(2, start, steps) for state in stored] for start in (0, 1))
+    cell = _Cell(
+        node,
+        recurrence.reshape(len(ways), gates, size, size),
+        [x + own for x, own in zip(parts(projected), parts(bias), strict=False)],
+        parts(bias)[gates:],
+        parts(peepholes) if input_at(node, 7) else [],
+        before,
+        after,
     )
-    filters = Filters(recurrence, node.inputs[2])
-    schedule = partial(schedule_recurrence, context.setting, filters, before[0], after, formulas)
+    schedule = partial(schedule_recurrence, context.setting, step(cell))
     context.emit(after[0], result(), sources=[projected, bias, both], schedule=schedule)
 
     sequences = _sequences(context, after[0], ways)

@@ -18,6 +18,7 @@ _L2_RATE, L3_RATE, MEMORY_RATE = 28, 14, 7
 # Rows that need a pointer each are limited by the integer registers.
 _POINTER_ROWS, _MAX_ROWS = 8, 14
 _TASKS_PER_THREAD = 4
+_MAX_PREFETCHES = 12
 # Fewer than this do not repay a thread for reading all the weights.
 FEWEST_PIXELS = 40
 
@@ -72,9 +73,7 @@ def tiles(setting: Setting, problem: Problem) -> Iterator[Tile]:
         # Beside the sums: a vector per block, and the scalars of one row or of every row.
         tallest = max(min((isa.registers - 1 - width) // (width + isa.by_lane), most_rows), 1)
         blocks = finishing(width, problem.blocks) if isinstance(problem.blocks, int) else (width, 1)
-        # Without an exact size to divide, nothing speaks for a lower tile.
-        lowest = max(tallest * 2 // 3, 1) if isinstance(run, int) else tallest
-        for height in range(tallest, lowest - 1, -1):
+        for height in range(tallest, max(tallest * 2 // 3, 1) - 1, -1):
             yield Tile(finishing(height, run), tuple(dict.fromkeys(blocks)))
 
 
@@ -86,22 +85,18 @@ def tile_cycles(setting: Setting, tile: Tile, rows: int, depth: int, blocks: int
         rate = math.inf if depth * step_bytes <= machine.l1 // 2 else _L2_RATE
         rate = rate if depth * step_bytes <= machine.l2 * 3 // 4 else L3_RATE
         for height, count in _cover(rows, tile.rows):
+            fetching = step_bytes / rate
             loads = (height / (setting.lanes if machine.isa.by_lane else 1) + width) / 2
-            step = max(height * width / 2, loads, _LATENCY, step_bytes / rate) + loads / 6
+            step = max(height * width / 2, loads, _LATENCY, fetching) + (loads + fetching) / 6
             total += panels * count * (depth * step + height * width + 20)
     return total
 
 
-def prefetch_lines(setting: Setting, tile: Tile, rows: int) -> int:
-    """Lines per four steps, such that the tiles of a task fetch one whole panel between them."""
+def prefetch_lines(setting: Setting, tile: Tile, chunk: Size, rows: Size) -> int:
+    """Lines per four steps of a full tile, such that a task fetches one whole panel."""
     lines = 4 * tile.blocks[0] * setting.lanes / 16
-    return min(math.ceil(lines / math.ceil(rows / tile.rows[0])), 8)
-
-
-def in_whole_tiles(rows: int, most: float, height: int) -> int:
-    """A chunk of at most about `most` rows that cuts them into equal parts."""
-    parts = math.ceil(rows / max(most, height))
-    return math.ceil(rows / parts / height) * height
+    fewest = min(at.typical(size) for at in setting.likely() for size in (chunk, rows))
+    return min(math.ceil(lines * tile.rows[0] / fewest), _MAX_PREFETCHES)
 
 
 def share_of(rows: Size, most: int, threads: int, unit: Size) -> Size:
@@ -116,11 +111,13 @@ def plan_direct(setting: Setting, problem: Problem, staged: bool = False) -> Pla
         setting.typical,
         (problem.outer, problem.rows, problem.depth, problem.blocks, problem.row_bytes),
     )
-    run = setting.typical(problem.line or problem.rows)
-    cycles, tile = min(
-        ((tile_cycles(setting, t, run, depth, blocks), t) for t in tiles(setting, problem)),
-        key=lambda pair: pair[0],
-    )
+    run = problem.line or problem.rows
+
+    def arithmetic(tile: Tile) -> float:
+        return setting.mean(run, lambda at: tile_cycles(at, tile, at.typical(run), depth, blocks))
+
+    tile = min(tiles(setting, problem), key=arithmetic)
+    cycles = arithmetic(tile) * rows / setting.typical(run)
     weight_bytes, output_bytes = (n * blocks * setting.lanes * 4 for n in (depth, rows))
     panels = math.ceil(blocks / tile.blocks[0])
     # Weights that stay cached are best met by few rows; others by as many as stay cached.
@@ -135,6 +132,6 @@ def plan_direct(setting: Setting, problem: Problem, staged: bool = False) -> Pla
     chunk = share_of(problem.rows, most, sharers, maximum(problem.line or tile.rows[0], 1))
     # A single tile reads its weights straight through, which the hardware follows by itself.
     streams = weight_bytes * 8 > rows * row_bytes and rows > tile.rows[0]
-    prefetch = prefetch_lines(setting, tile, setting.typical(chunk)) if streams else 0
-    cycles = max(cycles * rows / run, weight_bytes / MEMORY_RATE) + weight_bytes / MEMORY_RATE / 4
+    prefetch = prefetch_lines(setting, tile, chunk, problem.rows) if streams else 0
+    cycles = max(cycles, weight_bytes / MEMORY_RATE) + weight_bytes / MEMORY_RATE / 4
     return Plan(cycles * outer, tile, chunk, heavy, prefetch)

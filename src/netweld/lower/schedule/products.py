@@ -1,19 +1,23 @@
 """Schedules for dense convolutions and matrix products. Views are (*outer, *pixels, channels)."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
-from netweld.dims import Size, bounds, ceil_div, minimum, product
+from netweld.dims import Size, ceil_div, minimum, product
 from netweld.lower.op import Scheduled
-from netweld.lower.schedule.cost import Plan, Problem, plan_direct
+from netweld.lower.schedule.cost import Plan, Problem, plan_direct, prefetch_lines
 from netweld.lower.schedule.packing import Filters, pack_direct, pack_winograd
 from netweld.lower.schedule.setting import Setting
-from netweld.lower.schedule.winograd import Schemes, fewest_pixels, plan_winograd
+from netweld.lower.schedule.winograd import Choice, choose_winograd, fewest_pixels
 from netweld.program.expression import Expr
 from netweld.program.kernels import Gemm, Window, Winograd
 from netweld.program.view import View
 
 _LONG_ROW = 28
+# Another kernel for large inputs brings its own weights, so it must be this much faster.
+_WORTH_A_KERNEL = 1.3
 
 
 @dataclass(frozen=True)
@@ -115,55 +119,67 @@ def _in_space(job: Product) -> Product:
     )
 
 
-def _winograd(setting: Setting, job: Product, plan: Plan, schemes: Schemes) -> Scheduled:
-    assert isinstance(job.weights, Filters) and isinstance(plan.chunk, int)
-    down, across = schemes
+def _winograd(setting: Setting, job: Product, choice: Choice) -> Scheduled:
+    assert isinstance(job.weights, Filters)
+    tile, (down, across) = choice.tile, choice.schemes
+    band = choice.band(choice.problem.rows)
+    prefetch = prefetch_lines(setting, tile, band, choice.problem.rows)
     pixel_floats = job.source.shape[-1] * down.stride * across.stride + job.output.shape[-1]
-    band_bytes = plan.chunk * down.size * across.size * setting.typical(pixel_floats) * 4
+    band_bytes = setting.typical(band * pixel_floats) * down.size * across.size * 4
     kernel = Winograd(
         job.output,
         job.formula,
         job.source,
-        pack_winograd(setting, job.weights, plan.tile.blocks[0], schemes),
+        pack_winograd(setting, job.weights, tile.blocks[0], choice.schemes),
         job.windows[1:],
-        schemes,
-        plan.tile,
-        plan.chunk,
+        choice.schemes,
+        tile,
+        band,
+        band if isinstance(band, int) else choice.most,
         _is_large(setting, job) and band_bytes <= setting.machine.l2 // 2,
-        plan.prefetch,
+        prefetch if choice.has_large_weights(setting) else 0,
     )
     name = f"F({down.size}x{across.size},{down.window}x{across.window})"
-    algorithm = f"winograd {name} {plan.tile.rows[0]}x{plan.tile.blocks[0]}"
+    algorithm = f"winograd {name} {tile.rows[0]}x{tile.blocks[0]}"
     return Scheduled(kernel, algorithm, _cycles(setting, job), job.flops)
 
 
+def _direct_cycles(problem: Problem, setting: Setting) -> float:
+    return plan_direct(setting, problem).cycles
+
+
+def _family(setting: Setting, job: Product, problem: Problem, plan: Plan) -> dict[int, Scheduled]:
+    """The kernels that are worth having, each under the fewest pixels for which it is best."""
+    assert isinstance(job.weights, Filters)
+    spatial, pixels = _in_space(job), problem.rows
+    layer = (problem, job.weights.key, spatial.output.shape[1:-1], spatial.windows[-2:])
+    usual = choose_winograd(setting, *layer)
+    family: dict[int, Scheduled] = {}
+    costs: Callable[[Setting], float] = partial(_direct_cycles, problem)
+    if usual and setting.mean(pixels, usual.cycles) < plan.cycles:
+        fewest = 0 if isinstance(pixels, int) else fewest_pixels(setting, problem, usual.schemes)
+        family[fewest], costs = _winograd(setting, spatial, usual), usual.cycles
+    if usual and not isinstance(pixels, int):
+        large = setting.enlarged(pixels)
+        best = choose_winograd(large, *layer)
+        if best and large.mean(pixels, best.cycles) * _WORTH_A_KERNEL < large.mean(pixels, costs):
+            halfway = math.isqrt(setting.typical(pixels) * large.typical(pixels))
+            family[max(halfway, *family, 0) + 1] = _winograd(large, spatial, best)
+    return family
+
+
 def schedule_product(setting: Setting, job: Product) -> list[Scheduled]:
+    """Where sizes are symbolic there may be several kernels, of which binding picks one."""
     problem = _direct_problem(setting, job)
-    direct = plan_direct(setting, problem, job.prologue is not None)
-    is_blocked = job.source.blocked == job.source.rank - 1
-    if (
-        setting.winograd
-        and isinstance(job.weights, Filters)
-        and is_blocked
-        and len(job.windows) <= 4
-    ):
-        spatial = _in_space(job)
-        pixels, plane = spatial.output.shape[1:-1], spatial.windows[-2:]
-        best = plan_winograd(setting, problem, job.weights.key, pixels, plane)
-        if best and best[0].cycles < direct.cycles:
-            winograd = _winograd(setting, spatial, *best)
-            fewest = fewest_pixels(setting, problem, best[1])
-            if isinstance(problem.rows, int) or bounds(problem.rows)[0] >= fewest or not fewest:
-                return [winograd]
-            # Binding picks by the size that comes.
-            enough = minimum(problem.rows // fewest, 1)
-            return [
-                replace(winograd, chosen=enough),
-                replace(
-                    _direct(
-                        setting, job, problem, replace(direct, panels_outermost=True, chunk=fewest)
-                    ),
-                    chosen=1 - enough,
-                ),
-            ]
-    return [_direct(setting, job, problem, direct)]
+    plan, family = plan_direct(setting, problem, job.prologue is not None), {}
+    is_blocked = job.source.blocked == job.source.rank - 1 and len(job.windows) <= 4
+    if setting.winograd and isinstance(job.weights, Filters) and is_blocked:
+        family = _family(setting, job, problem, plan)
+    if 0 not in family:
+        few = replace(plan, panels_outermost=True, chunk=min(family)) if family else plan
+        family = {0: _direct(setting, job, problem, few), **family}
+    reached = [minimum(problem.rows // fewest, 1) if fewest else 1 for fewest in family]
+    return [
+        replace(kernel, chosen=this - following)
+        for kernel, this, following in zip(family.values(), reached, [*reached[1:], 0], strict=True)
+    ]

@@ -1,6 +1,7 @@
 """The schedule of a recurrent layer's steps."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,37 +11,35 @@ from netweld.lower.schedule.cost import finishing
 from netweld.lower.schedule.packing import Filters, pack_direct
 from netweld.lower.schedule.setting import Setting
 from netweld.program.expression import Expr
-from netweld.program.kernels import Recurrence, Tile
+from netweld.program.kernels import Gates, Recurrence
 from netweld.program.view import View
 
 _MAX_SEQUENCES = 4
 
 
-def schedule_recurrence(
-    setting: Setting,
-    filters: Filters,
-    source: View,
-    states: Sequence[View],
-    formulas: Sequence[Expr],
-    op: Op,
-) -> list[Scheduled]:
-    """`filters` are (direction, gate and hidden channel, hidden channel)."""
-    directions, rows, size = filters.array.shape
-    gates, lanes, batch = rows // size, setting.lanes, source.shape[1]
-    by_gate = filters.array.reshape(directions, gates, size, size)
-    filled = np.pad(by_gate, [(0, 0), (0, 0), (0, -size % lanes), (0, 0)])
-    by_block = filled.reshape(directions, gates, -1, lanes, size).swapaxes(1, 2)
-    panels = Filters(by_block.reshape(directions, -1, size), (filters.key, "gates"))
-    height = min((setting.machine.isa.registers - 1 - gates) // (gates + 1), _MAX_SEQUENCES)
+@dataclass(frozen=True)
+class Recalling:
+    """`Gates`, with filters yet to be packed: (direction, gate, hidden channel, hidden channel)."""
+
+    source: View
+    filters: Filters
+    stores: tuple[tuple[View, Expr], ...]
+
+
+def _packed(setting: Setting, recalling: Recalling) -> Gates:
+    array, lanes = recalling.filters.array, setting.lanes
+    directions, count, size, _ = array.shape
+    filled = np.pad(array, [(0, 0), (0, 0), (0, -size % lanes), (0, 0)])
+    by_block = filled.reshape(directions, count, -1, lanes, size).swapaxes(1, 2)
+    panels = Filters(by_block.reshape(directions, -1, size), recalling.filters.key)
+    return Gates(recalling.source, pack_direct(setting, panels, count), count, recalling.stores)
+
+
+def schedule_recurrence(setting: Setting, parts: Sequence[Recalling], op: Op) -> list[Scheduled]:
+    gates = tuple(_packed(setting, part) for part in parts)
+    batch, count = op.output.shape[1], sum(part.count for part in gates)
+    height = min((setting.machine.isa.registers - 1 - count) // (count + 1), _MAX_SEQUENCES)
     height = max(min(height, batch), 1) if isinstance(batch, int) else height
-    kernel = Recurrence(
-        states[0],
-        formulas[0],
-        source,
-        pack_direct(setting, panels, gates),
-        Tile(finishing(height, batch), (gates,)),
-        states[1] if states[1:] else None,
-        formulas[1] if formulas[1:] else None,
-    )
-    flops = 2 * product(source.shape) * rows
-    return [Scheduled(kernel, "recurrence", flops // lanes, flops)]
+    kernel = Recurrence(op.output, op.formula, gates, finishing(height, batch))
+    flops = 2 * product(op.output.shape) * count * op.output.shape[-1]
+    return [Scheduled(kernel, "recurrence", flops // setting.lanes, flops)]

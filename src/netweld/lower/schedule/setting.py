@@ -1,12 +1,22 @@
 """What scheduling decides from."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any
 
 from netweld.dims import Size, evaluate, symbols
 from netweld.lower.memory import Memory
 from netweld.program.machine import Machine
 
-_TYPICAL_LENGTH = 256
+# The first is the typical one. Averaging over several keeps a schedule from suiting only one.
+_LENGTHS = (256, 224, 320)
+_LARGE_BATCH = 8
+
+
+@lru_cache(maxsize=4096)
+def _value(size: Size, expected: tuple[tuple[str, int], ...], length: int) -> int:
+    return max(evaluate(size, dict.fromkeys(symbols(size), length) | dict(expected)), 1)
 
 
 @dataclass
@@ -17,8 +27,11 @@ class Setting:
     memory: Memory
     winograd: bool
     expected: dict[str, int]
+    length: int = _LENGTHS[0]
     # The blocks per panel that a weight has been packed with, so that it is packed only once.
     panel_widths: dict[object, int] = field(default_factory=dict)
+    # What was decided for equal layers before.
+    choices: dict[object, Any] = field(default_factory=dict)
 
     @property
     def lanes(self) -> int:
@@ -27,5 +40,20 @@ class Setting:
     def typical(self, size: Size) -> int:
         if isinstance(size, int):
             return max(size, 1)
-        values = {name: self.expected.get(name, _TYPICAL_LENGTH) for name in symbols(size)}
-        return max(evaluate(size, values), 1)
+        return _value(size, tuple(self.expected.items()), self.length)
+
+    def likely(self) -> list["Setting"]:
+        return [replace(self, length=self.length * n // _LENGTHS[0]) for n in _LENGTHS]
+
+    def mean(self, work: Size, cycles: Callable[["Setting"], float]) -> float:
+        """The cycles for the typical amount of work, at the mean rate of likely sizes."""
+        if symbols(work) <= self.expected.keys():
+            return cycles(self)
+        rates = [cycles(setting) / setting.typical(work) for setting in self.likely()]
+        return sum(rates) / len(rates) * self.typical(work)
+
+    def enlarged(self, work: Size) -> "Setting":
+        """For about eight times the work: a batch, or else a larger picture."""
+        if symbols(work) & self.expected.keys():
+            return replace(self, expected=dict.fromkeys(self.expected, _LARGE_BATCH))
+        return replace(self, length=self.length * 3)

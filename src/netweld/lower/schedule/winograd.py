@@ -3,21 +3,20 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 from netweld.dims import Size, ceil_div, product
 from netweld.lower.schedule.cost import (
     L3_RATE,
     MEMORY_RATE,
-    Plan,
     Problem,
-    in_whole_tiles,
-    prefetch_lines,
+    share_of,
     tile_cycles,
     tiles,
 )
 from netweld.lower.schedule.setting import Setting
-from netweld.program.kernels import Window
+from netweld.program.kernels import Tile, Window
 from netweld.program.winograd import MAX_POINTS, Scheme
 
 Schemes = tuple[Scheme, Scheme]
@@ -27,6 +26,8 @@ _MAX_POSITIONS = 36
 _MAX_PHASES = 2
 _PLANNED_IN_FULL = 3
 _BANDS = (1, 12, 18, 24, 36, 48, 64)
+# Bytes per cycle from the cache of another core.
+_REMOTE_RATE = 2.5
 # Cycles per position and block.
 _INPUT_TRANSFORM, _OUTPUT_TRANSFORM = 3.5, 3.0
 
@@ -58,7 +59,7 @@ def _transforms(setting: Setting, problem: Problem, schemes: Schemes) -> tuple[f
     )
 
 
-def _estimate(setting: Setting, problem: Problem, schemes: Schemes) -> float:
+def _estimate(problem: Problem, schemes: Schemes, setting: Setting) -> float:
     rows, depth, blocks = map(setting.typical, (problem.rows, problem.depth, problem.blocks))
     vectors = _products(schemes) * depth * blocks
     arithmetic, traffic = vectors * rows * 0.55, vectors * setting.lanes * 4 / MEMORY_RATE
@@ -66,39 +67,73 @@ def _estimate(setting: Setting, problem: Problem, schemes: Schemes) -> float:
     return overlapped + rows * sum(_transforms(setting, problem, schemes))
 
 
-def _plans(setting: Setting, problem: Problem, schemes: Schemes) -> Iterator[Plan]:
-    machine, lanes = setting.machine, setting.lanes
-    outer, rows, depth, blocks = map(
-        setting.typical, (problem.outer, problem.rows, problem.depth, problem.blocks)
-    )
-    positions, phases = _positions(schemes), schemes[0].phases * schemes[1].phases
-    weight_bytes = _products(schemes) * depth * blocks * lanes * 4
-    input_transform, output_transform = _transforms(setting, problem, schemes)
-    mean_depth = _products(schemes) * depth // positions
-    for tile in tiles(setting, problem):
-        height, panels = tile.rows[0], math.ceil(blocks / tile.blocks[0])
-        arithmetic = positions * tile_cycles(setting, tile, rows, mean_depth, blocks)
-        inputs = positions * phases * math.ceil(depth / lanes) * lanes * 4
-        products = positions * tile.blocks[0] * lanes * 4
-        for band in {in_whole_tiles(rows, most, height) for most in _BANDS}:
-            bands, scratch = math.ceil(rows / band), band * (inputs + products)
-            traffic = weight_bytes / MEMORY_RATE
-            streams = weight_bytes + scratch > machine.l2 * 3 // 4
-            if streams:
-                rate = L3_RATE if weight_bytes < machine.l3 // 2 else MEMORY_RATE
-                traffic += (bands - 1) * weight_bytes / rate
-            spilled = min(max(scratch / (machine.l2 / 2) - 1, 0), 1)
-            traffic += spilled * rows * (inputs * (panels + 1) + 2 * products * panels) / L3_RATE
-            # Threads that share a band each transform its input.
-            repeats = 0 if bands % machine.threads == 0 else machine.threads - 1
-            transforms = (
-                rows * (input_transform + output_transform) + repeats * band * input_transform
+@dataclass(frozen=True)
+class Choice:
+    """Bands have at most `most` transforms, and their number is a multiple of `sharers`."""
+
+    problem: Problem
+    schemes: Schemes
+    tile: Tile
+    most: int
+    sharers: int
+
+    def band(self, rows: Size) -> Size:
+        return share_of(rows, self.most, self.sharers, self.tile.rows[0])
+
+    def _bytes(self, setting: Setting) -> tuple[int, int, int]:
+        """Of the weights, and of one transform's inputs and products."""
+        depth, blocks = map(setting.typical, (self.problem.depth, self.problem.blocks))
+        down, across = self.schemes
+        position_bytes = _positions(self.schemes) * setting.lanes * 4
+        return (
+            _products(self.schemes) * depth * blocks * setting.lanes * 4,
+            position_bytes * down.phases * across.phases * math.ceil(depth / setting.lanes),
+            position_bytes * self.tile.blocks[0],
+        )
+
+    def has_large_weights(self, setting: Setting) -> bool:
+        return self._bytes(setting)[0] > setting.machine.l2 // 4
+
+    def cycles(self, setting: Setting) -> float:
+        machine, problem, positions = setting.machine, self.problem, _positions(self.schemes)
+        outer, rows, depth, blocks = map(
+            setting.typical, (problem.outer, problem.rows, problem.depth, problem.blocks)
+        )
+        band, panels = setting.typical(self.band(rows)), math.ceil(blocks / self.tile.blocks[0])
+        mean_depth, bands = _products(self.schemes) * depth // positions, math.ceil(rows / band)
+        arithmetic = positions * tile_cycles(setting, self.tile, rows, mean_depth, blocks)
+        weights, inputs, products = self._bytes(setting)
+        traffic = weights / MEMORY_RATE
+        if weights + band * (inputs + products) > machine.l2 * 3 // 4:
+            traffic += (
+                (bands - 1) * weights / (L3_RATE if weights < machine.l3 // 2 else MEMORY_RATE)
             )
-            tasks = outer * bands * panels
-            imbalance = math.ceil(tasks / machine.threads) * machine.threads / tasks
-            cycles = max(arithmetic, traffic) + min(arithmetic, traffic) / 4 + transforms
-            prefetch = prefetch_lines(setting, tile, band) if streams else 0
-            yield Plan(cycles * imbalance * outer, tile, band, prefetch=prefetch)
+        spilled = min(max(band * (inputs + products) / (machine.l2 / 2) - 1, 0), 1)
+        traffic += spilled * rows * (inputs * (panels + 1) + 2 * products * panels) / L3_RATE
+        into, out_of = _transforms(setting, problem, self.schemes)
+        transforms = rows * (into + out_of)
+        if bands % machine.threads:
+            # Threads that share a band each transform its input, which another core wrote.
+            outputs = self.schemes[0].size * self.schemes[1].size
+            moved = outputs * (depth + blocks * setting.lanes) * 4 / _REMOTE_RATE
+            transforms += (machine.threads - 1) * min(band, rows) * (into + moved)
+        busiest = math.ceil(outer * bands * panels / machine.threads) * min(band, rows)
+        imbalance = min(busiest / (outer * rows * panels), 1) * machine.threads
+        cycles = max(arithmetic, traffic) + min(arithmetic, traffic) / 4 + transforms
+        return cycles * outer * (imbalance if machine.threads > 1 else 1)
+
+
+def _choices(setting: Setting, problem: Problem, schemes: Schemes, work: Size) -> Iterator[Choice]:
+    def arithmetic(tile: Tile) -> float:
+        sizes = (problem.rows, problem.depth, problem.blocks)
+        return setting.mean(work, lambda at: tile_cycles(at, tile, *map(at.typical, sizes)))
+
+    by_width = itertools.groupby(tiles(setting, problem), lambda tile: tile.blocks)
+    for tile in (min(alike, key=arithmetic) for _, alike in by_width):
+        height = tile.rows[0]
+        for most in sorted({math.ceil(most / height) * height for most in _BANDS}):
+            for sharers in sorted({1, setting.machine.threads}):
+                yield Choice(problem, schemes, tile, most, sharers)
 
 
 def fewest_pixels(setting: Setting, direct: Problem, schemes: Schemes) -> int:
@@ -110,10 +145,10 @@ def fewest_pixels(setting: Setting, direct: Problem, schemes: Schemes) -> int:
     return math.ceil(growth * vector_bytes / MEMORY_RATE * 1.5) if streams else 0
 
 
-def plan_winograd(
+def choose_winograd(
     setting: Setting, direct: Problem, key: object, pixels: Sequence[Size], plane: Sequence[Window]
-) -> tuple[Plan, Schemes] | None:
-    """The best plan, for the last two of the axes of `pixels`. `key` names the weights."""
+) -> Choice | None:
+    """The best one, for the last two of the axes of `pixels`. `key` names the weights."""
     *images, height, width = pixels
     problems = {}
     for schemes in itertools.product(_schemes_along(plane[0]), _schemes_along(plane[1])):
@@ -131,10 +166,19 @@ def plan_winograd(
             line=None,
             width=setting.panel_widths.get((key, schemes)),
         )
-    likely = sorted(problems, key=lambda schemes: _estimate(setting, problems[schemes], schemes))
-    plans = [
-        (plan, schemes)
-        for schemes in likely[:_PLANNED_IN_FULL]
-        for plan in _plans(setting, problems[schemes], schemes)
-    ]
-    return min(plans, key=lambda pair: (pair[0].cycles, pair[0].chunk), default=None)
+    known = (tuple(problems.items()), setting.length, *setting.expected.values())
+    if known not in setting.choices:
+        likely = sorted(
+            problems, key=lambda s: setting.mean(direct.rows, partial(_estimate, problems[s], s))
+        )
+        setting.choices[known] = min(
+            (
+                c
+                for s in likely[:_PLANNED_IN_FULL]
+                for c in _choices(setting, problems[s], s, direct.rows)
+            ),
+            key=lambda choice: setting.mean(direct.rows, choice.cycles),
+            default=None,
+        )
+    choice: Choice | None = setting.choices[known]
+    return choice
