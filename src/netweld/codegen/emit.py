@@ -1,9 +1,11 @@
 """Turns each step's kernel description into a function and a call of it."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any
 
+from netweld.codegen.forms import form_of
 from netweld.codegen.function import Function
 from netweld.codegen.kernels.chain import emit_chain
 from netweld.codegen.kernels.gemm import emit_gemm
@@ -14,7 +16,7 @@ from netweld.codegen.kernels.sliding import emit_sliding
 from netweld.codegen.kernels.winograd import emit_winograd
 from netweld.program import kernels
 from netweld.program.machine import Isa
-from netweld.program.program import Call, Program
+from netweld.program.program import Address, Call, Program
 
 _EMITTERS: dict[type[kernels.Kernel], Callable[[Function, Any], None]] = {
     kernels.Map: emit_map,
@@ -44,9 +46,19 @@ def emit_kernel(kernel: kernels.Kernel, isa: Isa) -> tuple[Call, str]:
 def emit_program(program: Program, isa: Isa) -> dict[str, str]:
     """Replace every kernel by its call, and return the modules' texts by symbol."""
     modules = {}
+    emitted: dict[Hashable, tuple[Call, list[int]]] = {}
     for stage in program.stages():
         for step in stage.steps:
             assert isinstance(step.work, kernels.Kernel)
-            step.work, text = emit_kernel(step.work, isa)
-            modules[step.work.symbol] = text
+            form, buffers = form_of(step.work)
+            if form not in emitted:
+                call, text = emit_kernel(step.work, isa)
+                emitted[form], modules[call.symbol] = (call, buffers), text
+            call, theirs = emitted[form]
+            ours = dict(zip(theirs, buffers, strict=True))
+            arguments = (
+                replace(given, buffer=ours[given.buffer]) if isinstance(given, Address) else given
+                for given in call.arguments
+            )
+            step.work = replace(call, arguments=tuple(arguments))
     return modules

@@ -81,7 +81,7 @@ def multiply(
                 if whole:
                     scalar = f.shuffle(scalars[i], scalars[i], [k] * f.lanes)
                 else:
-                    scalar = f.load(f.advance(row, k * row_step), vector=False)
+                    scalar = f.splat(f.load(f.advance(row, k * row_step), vector=False))
                 for j, vector in enumerate(vectors):
                     carry[i * blocks + j] = f.fma(scalar, vector, carry[i * blocks + j])
         carry[len(sums) :] = (
