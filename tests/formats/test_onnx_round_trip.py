@@ -34,7 +34,7 @@ def save_external(model, path, location="weights.bin"):
     return path
 
 
-def test_a_clean_model_comes_back_equal():
+def test_a_clean_model_comes_back_equal(tmp_path):
     model = dense()
     helper.set_model_props(model, {"labels": "cat,dog"})
     model.doc_string, model.producer_name, model.model_version = "about", "maker", 3
@@ -47,6 +47,8 @@ def test_a_clean_model_comes_back_equal():
     assert back.graph.input == model.graph.input
     assert back.graph.node[1].doc_string == "note"
     assert back.training_info == model.training_info
+    formats.save(formats.load(model), tmp_path / "streamed.onnx")
+    assert (tmp_path / "streamed.onnx").read_bytes() == back.SerializeToString()
 
 
 def test_the_argument_is_not_changed():
@@ -102,6 +104,8 @@ def test_every_element_type(dtype, raw, tmp_path):
     model = build("(float[1] x) => (float[1] y)", "y = vendor.Op(x, k)", domains=', "vendor": 1')
     model.graph.initializer.append(tensor)
     formats.save(formats.load(save_external(model, tmp_path / "a.onnx")), tmp_path / "b.onnx")
+    formats.save(formats.load(model), tmp_path / "c.onnx")
+    assert (tmp_path / "c.onnx").read_bytes() == round_trip(model).SerializeToString()
     for back in (round_trip(model), onnx.load(tmp_path / "b.onnx")):
         (stored,) = back.graph.initializer
         assert stored.data_type == dtype

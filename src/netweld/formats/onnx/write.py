@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,7 +12,7 @@ import onnx_ir as ir
 
 from netweld.errors import ModelError
 from netweld.files import write_atomically, write_together
-from netweld.formats.onnx import stand_ins, walk
+from netweld.formats.onnx import stand_ins, walk, wire
 from netweld.formats.onnx.external import DATA_FILES, MODEL_FILE
 from netweld.formats.onnx.read import TRAINING_INFO
 from netweld.formats.onnx.tensors import SPARSE
@@ -38,9 +39,48 @@ def needs_data_file(model: ir.Model) -> bool:
 
 
 def save(model: ir.Model, path: Path) -> None:
-    if not (needs_data_file(model) and _large_tensors(model)):
-        write_atomically(path, to_proto(model).SerializeToString())
-        return
+    if needs_data_file(model) and _large_tensors(model):
+        _save_with_data_file(model, path)
+    else:
+        _save_as_one_file(model, path)
+
+
+def _save_as_one_file(model: ir.Model, path: Path) -> None:
+    """Streams the main graph's weights, of which protobuf would make several copies."""
+    weights: dict[str | None, ir.TensorProtocol] = {}
+    with ExitStack() as undo:
+        for value in model.graph.initializers.values():
+            if (tensor := value.const_value) is not None and _is_large(tensor):
+                weights[value.name] = tensor
+                undo.callback(setattr, value, "const_value", tensor)
+                value.const_value = _reference(tensor, path.name, 0)
+        proto = to_proto(model)
+
+    initializers: list[wire.Piece] = []
+    for stub in proto.graph.initializer:
+        encoded: list[wire.Piece] = [stub.SerializeToString()]
+        if stub.name in weights:
+            stub.ClearField("external_data")
+            stub.ClearField("data_location")
+            data = wire.field(stub.RAW_DATA_FIELD_NUMBER, [weights[stub.name]])
+            encoded = wire.spliced(stub, "raw_data", data)
+        initializers += wire.field(proto.graph.INITIALIZER_FIELD_NUMBER, encoded)
+    graph = wire.spliced(proto.graph, "initializer", initializers)
+    pieces = wire.spliced(proto, "graph", wire.field(proto.GRAPH_FIELD_NUMBER, graph))
+    if wire.size(pieces) > onnx.checker.MAXIMUM_PROTOBUF:
+        raise ModelError(f"cannot write {path}: an ONNX file cannot exceed 2 GB")
+
+    def write_pieces(file: BinaryIO) -> None:
+        for piece in pieces:
+            if isinstance(piece, bytes):
+                file.write(piece)
+            else:
+                _stream(piece, file)
+
+    write_atomically(path, write_pieces)
+
+
+def _save_with_data_file(model: ir.Model, path: Path) -> None:
     data_path = _data_path(model, path)
     placed: dict[int, tuple[ir.TensorProtocol, int]] = {}
     end = 0
@@ -52,16 +92,7 @@ def save(model: ir.Model, path: Path) -> None:
         if id(tensor) not in placed:
             start = end + -end % _ALIGNMENT
             placed[id(tensor)], end = (tensor, start), start + tensor.nbytes
-        return ir.ExternalTensor(
-            data_path.name,
-            placed[id(tensor)][1],
-            tensor.nbytes,
-            tensor.dtype,
-            shape=ir.Shape(tensor.shape.numpy()),
-            name=tensor.name or "",
-            doc_string=tensor.doc_string,
-            metadata_props=dict(tensor.metadata_props),
-        )
+        return _reference(tensor, data_path.name, placed[id(tensor)][1])
 
     def write_data(file: BinaryIO) -> None:
         for tensor, start in placed.values():
@@ -70,6 +101,19 @@ def save(model: ir.Model, path: Path) -> None:
 
     proto = _serialize(model, place)
     write_together({data_path: write_data, path: proto.SerializeToString()})
+
+
+def _reference(tensor: ir.TensorProtocol, location: str, offset: int) -> ir.TensorProtocol:
+    return ir.ExternalTensor(
+        location,
+        offset,
+        tensor.nbytes,
+        tensor.dtype,
+        shape=ir.Shape(tensor.shape.numpy()),
+        name=tensor.name or "",
+        doc_string=tensor.doc_string,
+        metadata_props=dict(tensor.metadata_props),
+    )
 
 
 def _is_large(tensor: ir.TensorProtocol) -> bool:
