@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 from netweld import formats
 from netweld.errors import InputError, UnsupportedError
@@ -160,3 +161,13 @@ def test_one_operator_serves_many_threads():
         results = pool.map(lambda n: operator.run({"x0": X, "x1": i64([n % 3])}), range(60))
     for n, result in enumerate(results):
         assert_agrees(result, [X.max(n % 3, keepdims=True)])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("to", "expected"),
+    [(TensorProto.FLOAT, [1.5, 0]), (TensorProto.INT32, [1, 0]), (TensorProto.BOOL, [True, True])],
+)
+def test_a_cast_from_complex_is_silent(to, expected):
+    (result,) = evaluate("Cast", np.complex64([1.5 + 2j, 3j]), to=to)
+    assert result.tolist() == expected

@@ -76,6 +76,8 @@ def cast(op: Op, x: Array) -> Any:
         texts = [f"{value:.8g}" for value in x.ravel().tolist()]
         return np.array([special.get(text, text) for text in texts], object).reshape(x.shape)
     dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(op["to"]))
+    if x.dtype.kind == "c" and dtype.kind not in "cO":
+        x = x != 0 if dtype.kind == "b" else x.real  # NumPy would warn as it does the same
     if x.dtype.kind in "fiub" and dtype.kind in "fiub" and dtype.isbuiltin == 1:
         return x.astype(dtype, copy=False)
     return op.reference(x)
