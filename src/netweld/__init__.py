@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     import onnx
 
     from netweld.formats import ModelSource
-    from netweld.pipeline.optimize import Result
+    from netweld.pipeline.optimize import OptimizedModel
     from netweld.runtime.session import Session
     from netweld.shapes import InputShapes
 
@@ -27,7 +27,7 @@ def optimize(
     opset: int | None = None,
     fold_limit: int = 16384,
     freeze_initializers: bool = False,
-) -> Result:
+) -> OptimizedModel:
     """A smaller model that gives the same answers, to `save`, `to_proto` or print.
 
     `model` is a path, bytes or an `onnx.ModelProto`, and is never changed. `input_shapes` fixes or
@@ -39,7 +39,7 @@ def optimize(
 
     rules = pipeline.rule_names(skip)
     options = pipeline.Options(input_shapes, rules, opset, fold_limit, freeze_initializers)
-    return pipeline.optimize(model, options)
+    return pipeline.OptimizedModel(pipeline.optimize(model, options))
 
 
 def infer_shapes(model: ModelSource, input_shapes: InputShapes | None = None) -> onnx.ModelProto:

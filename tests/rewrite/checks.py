@@ -5,7 +5,8 @@ from collections import Counter
 import numpy as np
 import onnx
 
-import netweld
+from netweld.pipeline import optimize as pipeline
+from netweld.rewrite import all_rules
 from tests.cases.building import Data, build
 from tests.oracle import assert_agrees, ort_session
 
@@ -31,8 +32,13 @@ def sample_feeds(model, variant):
     return feeds
 
 
+def rewritten(model, skip=(), **options):
+    """What `netweld.optimize` makes, with the graph and the log that its result keeps private."""
+    return pipeline.optimize(model, pipeline.Options(skip=pipeline.rule_names(skip), **options))
+
+
 def verified(model, tolerance=1e-5, feeds=None, **options):
-    result = netweld.optimize(model, **options)
+    result = rewritten(model, **options)
     optimized = result.to_proto()
     onnx.checker.check_model(optimized, full_check=True)
     before, after = ort_session(model), ort_session(optimized)
@@ -61,7 +67,7 @@ def becomes(model, ops, **options):
 def stays(model, rule, reason=None, **options):
     """The rule does not apply; if it counts as a near miss, for this reason."""
     result = verified(model, **options)
-    assert rule in {known.name for known in netweld.rewrite.all_rules()}
+    assert rule in {known.name for known in all_rules()}
     assert rule not in result.rule_counts(), str(result)
     reasons = [miss.reason for miss in result.declined if miss.rule == rule]
     assert reason is None or any(reason in given for given in reasons), reasons

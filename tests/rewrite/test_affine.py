@@ -3,11 +3,10 @@ import itertools
 import numpy as np
 import pytest
 
-import netweld
 from netweld.graph.origins import origins
 from tests.cases.building import BN, f32, i64
 from tests.oracle import assert_agrees, ort_session
-from tests.rewrite.checks import becomes, model_of, r, stays
+from tests.rewrite.checks import becomes, model_of, r, rewritten, stays
 
 INTO, BEFORE, DISTANT = (
     f"fold_affine_{where}_layer" for where in ("into", "before", "into_distant")
@@ -321,7 +320,7 @@ def test_onnx_runtimes_fusion_models(test_data):
     paths = sorted((test_data / "ort_fusion").glob("*.onnx"))
     assert paths
     for path in paths:
-        result, original, is_half = netweld.optimize(path), ort_session(path), "16" in path.name
+        result, original, is_half = rewritten(path), ort_session(path), "16" in path.name
         feeds = {
             given.name: r(*(size if isinstance(size, int) else 2 for size in given.shape)).astype(
                 np.float16 if is_half else np.float32

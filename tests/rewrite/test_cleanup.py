@@ -8,7 +8,7 @@ import netweld
 from netweld import formats
 from netweld.rewrite import rewrite
 from tests.cases.building import f32, i64
-from tests.rewrite.checks import becomes, model_of, r, stays, verified
+from tests.rewrite.checks import becomes, model_of, r, rewritten, stays, verified
 
 CONSTANTS = {"zero": f32([0, 0]), "one": f32(1), "yes": np.array(True), "no": np.array(False)}
 CONSTANTS |= {"i0": i64(0), "i1": i64(1), "ones": i64([1, 1])}
@@ -99,7 +99,7 @@ def test_weights_that_differ_in_one_element_stay_apart():
 
 def test_a_dead_custom_op_stays():
     model = graph("t = vendor.Log(x); y = Abs(x)", domains=', "vendor" : 1')
-    assert netweld.optimize(model).ops_after["vendor.Log"] == 1
+    assert rewritten(model).ops_after["vendor.Log"] == 1
 
 
 def test_constants_fold_into_outputs_too():
@@ -216,7 +216,7 @@ def test_an_unread_call_goes_unless_its_function_may_have_side_effects(inner, st
         {header} G (a) => (b) {{ b = own.F(a) }}"""
     domains = ', "own" : 1, "vendor" : 1'
     model = model_of("N", "u = own.G(x); y = Abs(x)", 1, domains=domains, functions=functions)
-    result = netweld.optimize(model) if stays_there else verified(model)
+    result = rewritten(model) if stays_there else verified(model)
     assert ("own.G" in result.ops_after) == stays_there
 
 

@@ -193,3 +193,8 @@ def test_annotations_and_denotations_survive():
     for graph in (optimized.graph, netweld.infer_shapes(model).graph):
         for value in (*graph.input, *graph.output):
             assert value.type.tensor_type.shape.dim[0].denotation == "DATA_BATCH"
+
+
+def test_the_result_shows_only_its_documented_members():
+    members = [name for name in dir(netweld.optimize(scaled())) if not name.startswith("_")]
+    assert members == ["save", "to_proto"]

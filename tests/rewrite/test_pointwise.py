@@ -2,12 +2,11 @@
 
 import pytest
 
-import netweld
 from netweld import formats
 from netweld.rewrite import rewrite
 from tests.cases.building import BN, f32, i64
 from tests.oracle import assert_agrees, run_ort
-from tests.rewrite.checks import model_of, r
+from tests.rewrite.checks import model_of, r, rewritten
 
 POOL = "kernel_shape=[2,2], strides=[2,2]"
 PADDED = "kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]"
@@ -99,4 +98,4 @@ def test_the_conv_stays_behind(options):
 
 def test_files_keep_their_order():
     model = model_of("1,4,8,8", f"t = Conv(x, w); y = AveragePool <{POOL}> (t)", 4, w=r(4, 4, 1, 1))
-    assert not netweld.optimize(model).applied
+    assert not rewritten(model).applied

@@ -2,9 +2,9 @@ import numpy as np
 import onnx
 import pytest
 
-import netweld
 from netweld.pipeline.optimize import Options, optimize
 from tests.oracle import assert_agrees, ort_session
+from tests.rewrite.checks import rewritten
 from tests.rewrite.random_graphs import RandomGraph
 from tests.rewrite.random_moves import MOVES
 
@@ -33,18 +33,18 @@ def assert_equivalent(optimized, model, all_feeds):
 @pytest.mark.parametrize("seed", range(150))
 def test_a_random_graph_keeps_its_answers_and_reaches_a_fixed_point(seed):
     model, all_feeds = random_case(seed)
-    result = netweld.optimize(model)
+    result = rewritten(model)
     optimized = result.to_proto()
     assert_equivalent(optimized, model, all_feeds)
     assert result.ops_after.total() <= result.ops_before.total()
-    again = netweld.optimize(optimized)
+    again = rewritten(optimized)
     assert again.ops_after.total() == again.ops_before.total()
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_every_budget_gives_a_prefix_of_the_rewrites_and_a_valid_model(seed):
     model, all_feeds = random_case(seed)
-    applied = netweld.optimize(model).applied
+    applied = rewritten(model).applied
     for budget in range(len(applied)):
         partial = optimize(model, Options(), max_rewrites=budget)
         assert partial.applied == applied[:budget]

@@ -12,6 +12,7 @@ from netweld.cli.options import (
     ModelArgument,
     ReportOption,
     ThreadsOption,
+    check_destination,
     parse_input_shapes,
 )
 from netweld.cli.terminal import progress, say, say_numpy_ops, show, show_json, show_table
@@ -48,6 +49,7 @@ def bench(
     """Check a model's outputs, then time it against other runtimes."""
     peers = _parse_peers(against)
     input_shapes = parse_input_shapes(input_shape)
+    check_destination(report, models=[source])
 
     from netweld import formats
     from netweld.bench.race import race
@@ -67,11 +69,11 @@ def bench(
             on_progress=update,
         )
         if as_json or report is not None:
-            import netweld
             from netweld.cli.optimize_facts import rewrite_facts
+            from netweld.pipeline.optimize import Options, optimize
 
             update("Collecting the rewrites")
-            facts |= rewrite_facts(netweld.optimize(source))
+            facts |= rewrite_facts(optimize(source, Options()))
 
     for name, reason in facts["left_out"].items():
         say(f"{name} is left out: {reason}")

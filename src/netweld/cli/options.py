@@ -1,5 +1,7 @@
 """The arguments that several commands share."""
 
+import os
+from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +9,7 @@ from typing import Annotated
 import typer
 
 from netweld.cli.terminal import printable
-from netweld.errors import InputError
+from netweld.errors import InputError, NetweldError
 
 
 class Isa(StrEnum):
@@ -60,3 +62,15 @@ def parse_input_shapes(flags: list[str] | None) -> dict[str, list[int | str]] | 
         return parse_input_shape_flags(flags)
     except InputError as error:
         raise typer.BadParameter(printable(error), param_hint="--input-shape") from error
+
+
+def check_destination(path: Path | None, models: Iterable[Path] = ()) -> None:
+    """Refuses now what would fail after all the work, or would destroy one of the models."""
+    if path is None:
+        return
+    if any(os.path.realpath(path) == os.path.realpath(model) for model in models):
+        raise typer.BadParameter(f"writing {printable(path)} would overwrite the model")
+    if path.is_dir():
+        raise NetweldError(f"cannot write {path}: it is a folder")
+    if not path.absolute().parent.is_dir():
+        raise NetweldError(f"cannot write {path}: its folder does not exist")

@@ -38,7 +38,7 @@ class Options:
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    """An optimized model. Printing it shows what changed, by op and by rule."""
+    """A rewritten graph, with an account of what changed."""
 
     model: ir.Model
     options: Options
@@ -52,12 +52,10 @@ class Result:
     notes: list[str]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model, whole or not at all. The suffix picks the format."""
         suffix = formats.format_for(path, formats.source_format(self.model))
         formats.save(self.as_onnx() if suffix == ".onnx" else self.model, path)
 
     def to_proto(self) -> onnx.ModelProto:
-        """The model as ONNX, holding all of its weights."""
         return formats.to_proto(self.as_onnx())
 
     def as_onnx(self) -> ir.Model:
@@ -77,9 +75,6 @@ class Result:
         rows = [(op, self.ops_before[op], self.ops_after[op]) for op in ops]
         return sorted(rows, key=lambda row: (row[2] - row[1], row[0]))
 
-    def __repr__(self) -> str:
-        return f"<optimized model: {self.ops_before.total()} -> {self.ops_after.total()} nodes>"
-
     def __str__(self) -> str:
         total = ("Total", self.ops_before.total(), self.ops_after.total())
         parts = [_table([("Op", "Before", "After"), *self.op_rows(), total])]
@@ -92,6 +87,28 @@ class Result:
                 "(freeze_initializers=True)."
             )
         return "\n\n".join(parts + self.notes)
+
+
+class OptimizedModel:
+    """Made by `netweld.optimize`. Printing it shows what changed, by op and by rule."""
+
+    def __init__(self, result: Result) -> None:
+        self._result = result
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, whole or not at all. The suffix picks the format."""
+        self._result.save(path)
+
+    def to_proto(self) -> onnx.ModelProto:
+        """The model as ONNX, holding all of its weights."""
+        return self._result.to_proto()
+
+    def __repr__(self) -> str:
+        before, after = self._result.ops_before.total(), self._result.ops_after.total()
+        return f"<optimized model: {before} -> {after} nodes>"
+
+    def __str__(self) -> str:
+        return str(self._result)
 
 
 def optimize(

@@ -24,6 +24,7 @@ from tests.cases.flatbuffer_models import (
     unpack,
 )
 from tests.oracle import assert_agrees
+from tests.rewrite.checks import rewritten
 
 INT8 = {"dtype": "int8", "scale": 0.25}
 
@@ -452,5 +453,5 @@ def test_duplicate_buffers_are_shared_across_subgraphs():
     for _ in range(3):
         net.graph.outputs = [net.op("MAXIMUM", net.input(3), [1.0, 2.0, 3.0])]
         net.start_subgraph()
-    graphs = unpack(formats.tflite.write(netweld.optimize(net.finish()).model, ".tflite")).subgraphs
+    graphs = unpack(formats.tflite.write(rewritten(net.finish()).model, ".tflite")).subgraphs
     assert len({graph.tensors[1].buffer for graph in graphs[:3]}) == 1
