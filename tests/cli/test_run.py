@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import onnx
 import pytest
@@ -54,7 +56,38 @@ def test_odd_names_stay_text(cli):
     assert code == 0
     assert "../[red]\\x1b" in out
     with np.load("out.npz") as saved:
-        np.testing.assert_array_equal(saved["../[red]\x1b"], -A)
+        np.testing.assert_array_equal(saved["..%2F%5Bred%5D%1B"], -A)
+
+
+def test_no_key_leads_out_of_the_folder(cli):
+    keys = {
+        "head/out:0": "head/out:0",
+        "../x": "..%2Fx_",
+        "..%2Fx": "..%2Fx",
+        "/head/out": "%2Fhead%2Fout",
+        "a\\..\\..\\x": "a%5C..%5C..%5Cx",
+        "C:\\x": "C%3A%5Cx",
+    }
+    model = onnx.load("one.onnx")
+    for previous, name in itertools.pairwise(["y", *keys]):
+        model.graph.node.append(onnx.helper.make_node("Add", [previous, "y"], [name]))
+        model.graph.output.add(name=name)
+    onnx.save(model, "odd.onnx")
+    code, _, err = cli("run", "odd.onnx", "--input", "a.npy", "-o", "out.npz")
+    assert code == 0
+    assert "'/head/out' is saved under the key '%2Fhead%2Fout'" in err
+    with np.load("out.npz") as saved:
+        assert list(saved) == ["y", *keys.values()]
+        for times, key in enumerate(saved, 1):
+            np.testing.assert_array_equal(saved[key], -A * times)
+
+
+@pytest.mark.parametrize("command", ["run one.onnx --input a.npy -o", "bench one.onnx --report"])
+def test_the_model_is_never_overwritten_by_a_result(cli, tmp_path, command):
+    before = (tmp_path / "one.onnx").read_bytes()
+    code, _, err = cli(*command.split(), tmp_path / "one.onnx")
+    assert (code, "would overwrite the model" in err) == (2, True)
+    assert (tmp_path / "one.onnx").read_bytes() == before
 
 
 @pytest.mark.parametrize(

@@ -301,6 +301,8 @@ def disk_that_fills():
         "optimize in.tflite out.tflite --no-check",
         "shapes in.onnx -o out.onnx",
         "run in.onnx --input x=x.npy -o out.npz",
+        "export in.onnx .",
+        "export in.onnx new/folder",
     ],
 )
 def test_a_disk_that_fills_while_writing(command, tmp_path, cli, monkeypatch):
@@ -335,7 +337,7 @@ def test_odd_names_stay_text(name, tmp_path, cli, monkeypatch):
     np.save("x.npy", r(1, 8, 5, 5))
     assert name in cli("shapes", "in.onnx").out
     assert name in cli("run", "in.onnx", "--input", "x=x.npy", "-o", "out.npz").out
-    assert np.load("out.npz")[name].shape == (1, 8, 3, 3)
+    assert np.load("out.npz")["..%2Fx" if name == "../x" else name].shape == (1, 8, 3, 3)
     assert list(tmp_path.iterdir()) == [work]
 
 

@@ -1,13 +1,15 @@
 """Arrays on their way from the command line into a session, and out again."""
 
 import zipfile
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path, PureWindowsPath
 from typing import Any, BinaryIO
+from urllib.parse import quote
 
 import numpy as np
 from numpy.typing import NDArray
 
+from netweld.cli.terminal import say
 from netweld.errors import InputError
 from netweld.files import write_atomically
 
@@ -61,11 +63,30 @@ def describe(array: NDArray[Any]) -> tuple[object, ...]:
 
 def save_arrays(arrays: Arrays, path: Path) -> None:
     if path.suffix.lower() != ".npy":
-        write_atomically(path, lambda file: _write_archive(arrays, file))
+        keys = _archive_keys(arrays)
+        members = {keys[name]: array for name, array in arrays.items()}
+        write_atomically(path, lambda file: _write_archive(members, file))
+        for name, key in keys.items():
+            if key != name:
+                say(f"Output {name!r} is saved under the key {key!r}.")
     elif len(arrays) == 1:
         write_atomically(path, lambda file: np.save(file, next(iter(arrays.values()))))
     else:
         raise InputError(f"{path} can hold one array, not {len(arrays)}: save to an .npz file")
+
+
+def _archive_keys(names: Collection[str]) -> dict[str, str]:
+    """A key is a file name to whoever unzips the archive, so it must not lead out of a folder."""
+    keys, taken = {name: name for name in names}, set(names)
+    for name in names:
+        as_path = PureWindowsPath(f"{name}.npy")  # it knows both separators, and drives
+        if as_path.anchor or ".." in as_path.parts or "\0" in name:
+            key = quote(name, safe="")
+            while key in taken:
+                key += "_"
+            keys[name] = key
+            taken.add(key)
+    return keys
 
 
 def _write_archive(arrays: Arrays, file: BinaryIO) -> None:

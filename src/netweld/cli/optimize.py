@@ -10,9 +10,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from netweld.cli import peer_flags
-from netweld.cli.options import InputOption, InputShapeOption, JsonOption, ReportOption
+from netweld.cli.options import (
+    InputOption,
+    InputShapeOption,
+    JsonOption,
+    ReportOption,
+    check_destination,
+)
 from netweld.cli.terminal import printable, progress, say, show, show_json, show_table
-from netweld.errors import CheckError, NetweldError
+from netweld.errors import CheckError
 
 if TYPE_CHECKING:
     from netweld.check import Verdict
@@ -82,7 +88,8 @@ def optimize(
     flags.fold_limit = flags.fold_limit if fold_limit is None else fold_limit
     flags.opset = flags.opset if opset is None else opset
     rules = tuple(name.strip() for listed in skip or () for name in listed.split(","))
-    _check_destinations(source, destination, report)
+    check_destination(report, models=[source, destination])
+    check_destination(destination)
 
     from netweld.check import Verdict
     from netweld.pipeline.checked import verify
@@ -118,17 +125,6 @@ def _read_positional(words: list[str], takes_shapes: bool) -> tuple[Path, Path, 
     if rest and not (takes_shapes and all(":" in word for word in rest)):
         raise typer.BadParameter(f"unexpected arguments after IN and OUT: {rest}")
     return Path(source), Path(destination), rest
-
-
-def _check_destinations(source: Path, destination: Path, report: Path | None) -> None:
-    """Refuses now what would otherwise fail after all the work."""
-    if report is not None and report.resolve() in (source.resolve(), destination.resolve()):
-        raise typer.BadParameter("the report would overwrite the model")
-    for path in filter(None, (destination, report)):
-        if path.is_dir():
-            raise NetweldError(f"cannot write {path}: it is a folder")
-        if not path.absolute().parent.is_dir():
-            raise NetweldError(f"cannot write {path}: its folder does not exist")
 
 
 def _job(

@@ -11,6 +11,7 @@ from netweld.cli.options import (
     IsaOption,
     ModelArgument,
     ThreadsOption,
+    check_destination,
     parse_input_shapes,
 )
 from netweld.cli.terminal import progress, say_numpy_ops, show_table
@@ -33,6 +34,7 @@ def run(
     from netweld.pipeline.compile import compile_model
 
     input_shapes = parse_input_shapes(input_shape)
+    check_destination(output, models=[source])
     with progress("Compiling") as update:
         session = compile_model(source, threads, input_shapes, isa and isa.value, True, update)
         update("Running")
