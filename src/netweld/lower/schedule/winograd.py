@@ -24,6 +24,8 @@ Schemes = tuple[Scheme, Scheme]
 # The rounding error grows with the points of both axes. This many keep it near 1e-6 per layer.
 _MAX_POSITIONS = 36
 _MAX_PHASES = 2
+# Large weights that serve fewer transforms than this are not worth their memory.
+_FEWEST_USES = 8
 _PLANNED_IN_FULL = 3
 _BANDS = (1, 12, 18, 24, 36, 48, 64)
 # Bytes per cycle from the cache of another core.
@@ -136,13 +138,19 @@ def _choices(setting: Setting, problem: Problem, schemes: Schemes, work: Size) -
                 yield Choice(problem, schemes, tile, most, sharers)
 
 
+def _growth(schemes: Schemes) -> float:
+    return _products(schemes) / (schemes[0].window * schemes[1].window)
+
+
+def _are_large(setting: Setting, direct: Problem, schemes: Schemes) -> bool:
+    direct_bytes = setting.typical(direct.depth * direct.blocks) * setting.lanes * 4
+    return direct_bytes * _growth(schemes) > setting.machine.l2 * 2
+
+
 def fewest_pixels(setting: Setting, direct: Problem, schemes: Schemes) -> int:
     """Below this many, reading the larger weights takes longer than the direct sum does."""
-    growth = _products(schemes) / (schemes[0].window * schemes[1].window)
-    vector_bytes = setting.lanes * 4
-    weight_bytes = setting.typical(direct.depth * direct.blocks) * vector_bytes * growth
-    streams = weight_bytes > setting.machine.l2 * 2
-    return math.ceil(growth * vector_bytes / MEMORY_RATE * 1.5) if streams else 0
+    fewest = math.ceil(_growth(schemes) * setting.lanes * 4 / MEMORY_RATE * 1.5)
+    return fewest if _are_large(setting, direct, schemes) else 0
 
 
 def choose_winograd(
@@ -158,9 +166,12 @@ def choose_winograd(
             ceil_div(length, scheme.size * window.dilation) * window.dilation
             for length, scheme, window in zip((height, width), schemes, plane, strict=True)
         ]
+        rows = product([*images, *cells])
+        if setting.typical(rows) < _FEWEST_USES and _are_large(setting, direct, schemes):
+            continue
         problems[schemes] = replace(
             direct,
-            rows=product([*images, *cells]),
+            rows=rows,
             depth=direct.depth // (plane[0].size * plane[1].size),
             evenly_spaced=True,
             line=None,
