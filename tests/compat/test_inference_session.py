@@ -67,3 +67,8 @@ def test_what_is_unsupported_is_refused_by_name(path):
         compat.InferenceSession(path, read_config_from_model=True)
     with pytest.raises(NetweldError, match="register_custom_ops_library"):
         compat.SessionOptions().register_custom_ops_library("ops.so")
+
+
+def test_providers_in_the_place_of_the_options():
+    with pytest.raises(NetweldError, match="pass providers by keyword"):
+        compat.InferenceSession("model.onnx", ["CPUExecutionProvider"])

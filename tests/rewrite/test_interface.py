@@ -1,5 +1,6 @@
 """What `netweld.optimize` keeps, its options, and its account of itself."""
 
+import io
 import sys
 
 import numpy as np
@@ -198,3 +199,10 @@ def test_annotations_and_denotations_survive():
 def test_the_result_shows_only_its_documented_members():
     members = [name for name in dir(netweld.optimize(scaled())) if not name.startswith("_")]
     assert members == ["save", "to_proto"]
+
+
+def test_arguments_of_the_wrong_type_are_refused():
+    with pytest.raises(netweld.NetweldError, match="no rule named '5'"):
+        netweld.optimize(scaled(), skip=5)
+    with pytest.raises(netweld.NetweldError, match="saved to a path, not to BytesIO"):
+        netweld.optimize(scaled()).save(io.BytesIO())

@@ -54,6 +54,11 @@ class InferenceSession:
                 f"InferenceSession does not support {', '.join(sorted(unknown))}"
             )
         options = sess_options or SessionOptions()
+        if not hasattr(options, "intra_op_num_threads"):
+            raise InputError(
+                f"sess_options must be a SessionOptions, not {type(options).__name__}; "
+                "pass providers by keyword"
+            )
         if options.enable_profiling:
             raise UnsupportedError("enable_profiling is not supported: use netweld bench --profile")
         self.set_providers(providers, provider_options)

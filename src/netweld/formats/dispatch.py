@@ -55,6 +55,8 @@ def save(model: ir.Model, path: str | os.PathLike[str]) -> None:
 
 def format_for(path: str | os.PathLike[str], default: str = ".onnx") -> str:
     """The format that a file of this name gets, as its usual suffix."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"a model is saved to a path, not to {type(path).__name__}")
     suffix = Path(path).suffix.lower()
     if suffix in _NEUTRAL_SUFFIXES:
         return default

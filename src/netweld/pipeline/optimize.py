@@ -155,7 +155,8 @@ def optimize_model(
 
 def rule_names(skip: str | Iterable[str]) -> tuple[str, ...]:
     """One name is as good as a list of them."""
-    return (skip,) if isinstance(skip, str) else tuple(skip or ())
+    is_one = isinstance(skip, str) or not isinstance(skip, Iterable | None)
+    return tuple(map(str, [skip] if is_one else skip or ()))
 
 
 def count_ops(model: ir.Model) -> Counter[str]:
