@@ -19,3 +19,10 @@ class InputError(NetweldError):
 
 class CheckError(NetweldError):
     """A result differs from the original model's."""
+
+
+def root_cause(error: BaseException) -> str:
+    """Another library's error in one short line: they wrap causes, and print whole arrays."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:200]

@@ -12,6 +12,7 @@ from netweld.cli.options import (
     ModelArgument,
     ReportOption,
     ThreadsOption,
+    WinogradOption,
     check_destination,
     parse_input_shapes,
 )
@@ -41,7 +42,7 @@ def bench(
     input_shape: InputShapeOption = None,
     threads: ThreadsOption = None,
     isa: IsaOption = None,
-    winograd: Annotated[bool, typer.Option(help="Allow Winograd convolutions.")] = True,
+    winograd: WinogradOption = True,
     rounds: Annotated[int, typer.Option(min=1, help="Turns that each engine takes.")] = 7,
     report: ReportOption = None,
     as_json: JsonOption = False,

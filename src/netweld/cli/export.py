@@ -5,7 +5,13 @@ from typing import Annotated
 
 import typer
 
-from netweld.cli.options import InputShapeOption, IsaOption, ModelArgument, parse_input_shapes
+from netweld.cli.options import (
+    InputShapeOption,
+    IsaOption,
+    ModelArgument,
+    WinogradOption,
+    parse_input_shapes,
+)
 from netweld.cli.terminal import progress, show_table
 
 
@@ -23,7 +29,7 @@ def export(
             min=1, max=256, help="The threads to tune for. Default: this machine's cores."
         ),
     ] = None,
-    winograd: Annotated[bool, typer.Option(help="Allow Winograd convolutions.")] = True,
+    winograd: WinogradOption = True,
 ) -> None:
     """Compile a model to a C library, with a header and an example."""
     input_shapes = parse_input_shapes(input_shape)

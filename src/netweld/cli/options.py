@@ -44,6 +44,7 @@ ThreadsOption = Annotated[
 IsaOption = Annotated[
     Isa | None, typer.Option(case_sensitive=False, help="Default: the best that this CPU has.")
 ]
+WinogradOption = Annotated[bool, typer.Option(help="Allow Winograd convolutions.")]
 ReportOption = Annotated[
     Path | None, typer.Option("--report", metavar="R.html", help="Write a self-contained page.")
 ]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from netweld.errors import InputError, ModelError, NetweldError, UnsupportedError
+from netweld.errors import InputError, ModelError, NetweldError, UnsupportedError, root_cause
 from netweld.evaluate.functions import Functions, called_graph
 from netweld.evaluate.reference import ReferenceKernel
 from netweld.evaluate.registry import CORRECTIONS, Kernel, Op, Scope
@@ -38,7 +38,7 @@ class Operator:
         except NetweldError:
             raise
         except Exception as error:
-            raise UnsupportedError(f"{self._subject} cannot be run: {_gist(error)}") from error
+            raise UnsupportedError(f"{self._subject} cannot be run: {root_cause(error)}") from error
 
     def _prepare(
         self, node: onnx.NodeProto, opsets: Mapping[str, int], functions: Functions
@@ -83,11 +83,11 @@ class Operator:
         except NetweldError:
             raise
         except NotImplementedError as error:
-            raise UnsupportedError(f"{self._subject} cannot be run: {_gist(error)}") from error
+            raise UnsupportedError(f"{self._subject} cannot be run: {root_cause(error)}") from error
         except MemoryError as error:
             raise InputError(f"{self._subject} runs out of memory: {error}") from error
         except Exception as error:
-            raise InputError(f"{self._subject} fails on its input: {_gist(error)}") from error
+            raise InputError(f"{self._subject} fails on its input: {root_cause(error)}") from error
 
     def _compute(self, inputs: list[Any], scope: Scope) -> list[Any]:
         inputs = [np.asarray(x) if isinstance(x, np.generic) else x for x in inputs]
@@ -193,10 +193,3 @@ def _widened(value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.itemsize == 2 and value.dtype.name in _HALF_FLOATS:
         return value.astype(np.float32)
     return value
-
-
-def _gist(error: BaseException) -> str:
-    """The innermost cause in one short line: onnx.reference wraps and prints whole arrays."""
-    while error.__cause__ is not None:
-        error = error.__cause__
-    return (str(error).strip() or type(error).__name__).splitlines()[0][:200]

@@ -18,7 +18,6 @@ _FORMAT = "netweld.source_format"
 _IDENTIFIERS = {b"TFL3": ".tflite", b"CIR0": ".circle"}
 _SUFFIXES = (".onnx", ".tflite", ".circle")
 _NEUTRAL_SUFFIXES = ("", ".pb", ".bin")
-_LARGEST_PROTOBUF = 2**31 - 1
 
 
 def load(source: ModelSource) -> ir.Model:
@@ -89,7 +88,7 @@ def _from_file(path: Path) -> ir.Model:
     refuse_impostor(head)
     if path.suffix.lower() in _IDENTIFIERS.values() and not head.startswith(b"\x08"):
         raise ModelError("the file has no TFLite or Circle identifier: it is truncated or damaged")
-    if path.stat().st_size > _LARGEST_PROTOBUF:
+    if path.stat().st_size > onnx.checker.MAXIMUM_PROTOBUF:
         raise ModelError("an ONNX file cannot exceed 2 GB: larger weights must be external data")
     return read.from_proto(read.parse(path.read_bytes()), path)
 

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+SPARSE = "netweld.sparse"  # in a tensor's meta: the SparseTensorProto that it stands for
+
 _GRAPH_TYPES = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 _CONSTANT_DTYPES = {
     "value_float": np.float32,
@@ -129,4 +131,4 @@ def graphs_within(graph: ir.Graph) -> list[ir.Graph]:
 def is_sparse(value: ir.Value | None) -> bool:
     """Whether the value is a constant that reads as dense but is stored sparse."""
     tensor = constant_tensor(value)
-    return tensor is not None and "netweld.sparse" in tensor.meta
+    return tensor is not None and SPARSE in tensor.meta

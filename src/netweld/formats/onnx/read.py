@@ -6,7 +6,7 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
-from netweld.errors import ModelError, UnsupportedError
+from netweld.errors import ModelError, UnsupportedError, root_cause
 from netweld.formats.onnx import stand_ins, validate, walk
 from netweld.formats.onnx.extent import check_extent
 from netweld.formats.onnx.external import DATA_FILES, MODEL_FILE, DataFiles
@@ -107,10 +107,7 @@ def _deserialize(proto: onnx.ModelProto) -> ir.Model:
     try:
         return ir.serde.deserialize_model(proto)
     except (ir.serde.SerdeError, ValueError) as error:
-        cause: BaseException = error
-        while cause.__cause__ is not None:
-            cause = cause.__cause__
-        raise ModelError(f"the model is malformed: {str(cause)[:200]}") from error
+        raise ModelError(f"the model is malformed: {root_cause(error)}") from error
 
 
 def _type_initializers(graph: ir.Graph) -> None:

@@ -14,8 +14,9 @@ from onnx import AttributeProto, TensorProto
 
 from netweld.errors import UnsupportedError
 from netweld.formats.onnx.external import DataFiles
-from netweld.formats.onnx.tensors import SPARSE, read_sparse_tensor, read_tensor
+from netweld.formats.onnx.tensors import read_sparse_tensor, read_tensor
 from netweld.formats.onnx.walk import Body, describe, value_infos
+from netweld.graph.query import SPARSE
 
 Swap = Callable[[ir.TensorProtocol], ir.TensorProtocol]
 

@@ -10,10 +10,8 @@ import onnx_ir as ir
 
 from netweld.errors import ModelError, UnsupportedError
 from netweld.formats.onnx.external import DataFiles
-from netweld.graph.query import Array
+from netweld.graph.query import SPARSE, Array
 from netweld.limits import MAX_RANK, MAX_TENSOR_BYTES
-
-SPARSE = "netweld.sparse"  # in a tensor's meta: the SparseTensorProto that it stands for
 
 
 def read_tensor(proto: onnx.TensorProto, files: DataFiles) -> ir.TensorProtocol:

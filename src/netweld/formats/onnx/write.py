@@ -10,13 +10,13 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from netweld.errors import ModelError
+from netweld.errors import ModelError, root_cause
 from netweld.files import write_atomically, write_together
 from netweld.formats.onnx import stand_ins, walk, wire
 from netweld.formats.onnx.external import DATA_FILES, MODEL_FILE
 from netweld.formats.onnx.read import TRAINING_INFO
-from netweld.formats.onnx.tensors import SPARSE
 from netweld.graph.memory import release_pages
+from netweld.graph.query import SPARSE
 
 WANTS_DATA_FILE = "netweld.wants_data_file"
 
@@ -165,10 +165,7 @@ def _serialize(
         try:
             proto = ir.serde.serialize_model(model)
         except ir.serde.SerdeError as error:
-            cause: BaseException = error
-            while cause.__cause__ is not None:
-                cause = cause.__cause__
-            raise ModelError(f"the model cannot be written: {str(cause)[:200]}") from error
+            raise ModelError(f"the model cannot be written: {root_cause(error)}") from error
     for body in walk.bodies(proto):
         stand_ins.restore_map_types(body)
         if sparse:
