@@ -186,6 +186,12 @@ class VectorCode(Code):
             value = self.emit(text, stored, lanes)
         return self.compare("ne", value, 0) if dtype == "bool" else value
 
+    def load_repeated(self, pointer: Value, count: int) -> Value:
+        """`count` floats, again and again along a vector. As pairs, that is one broadcast."""
+        pairs = self.emit(f"load <{count // 2} x i64>, {pointer}, align 1", "int64", count // 2)
+        spread = self.shuffle(pairs, pairs, [n % pairs.lanes for n in range(self.lanes // 2)])
+        return self.emit(f"bitcast {spread} to <{self.lanes} x float>", "float32", self.lanes)
+
     def store(self, pointer: Value, value: Value, mask: Value | None = None) -> None:
         if value.dtype == "bool":
             value = self.convert("zext", value, "uint8")

@@ -112,6 +112,7 @@ class Gemm(Kernel):
     A `prologue` computes the source into scratch memory.
     `prefetch` is the number of cache lines of the next panel that one unrolled step asks for.
     If the output `is_large`, too much so for the core's cache, it is prefetched as well.
+    A last block that is at most half full takes `fold` input channels at once, in its spare lanes.
     """
 
     source: View
@@ -126,6 +127,7 @@ class Gemm(Kernel):
     is_large: bool
     prefetch: int = 0
     prologue: Expr | None = None
+    fold: int = 1
 
     @property
     def pixel_axes(self) -> range:

@@ -7,11 +7,18 @@ pixel of a tile has its own pointer, which turns to a vector of zeros while a ta
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from netweld.codegen.code import unravel
 from netweld.codegen.formula import Epilogue, Formula
 from netweld.codegen.function import Function, Point
-from netweld.codegen.kernels.microkernel import LINE_FLOATS, Panel, fetching_next, multiply
+from netweld.codegen.kernels.microkernel import (
+    LINE_FLOATS,
+    Panel,
+    fetching_next,
+    multiply,
+    unfolded,
+)
 from netweld.codegen.values import Int, Value
 from netweld.dims import ceil_div, product
 from netweld.program.kernels import Gemm
@@ -58,17 +65,28 @@ class _Emitter:
         self.panels(0, f.size(self.blocks), last)
 
     def panels(self, first_block: Int, last_block: Int, last: Int) -> None:
-        f, tile = self.f, self.kernel.tile
+        f, widths, blocks = self.f, self.kernel.tile.blocks, self.f.size(self.blocks)
+        if self.kernel.fold == 1:
+            for block, width in f.pieces(first_block, last_block, widths):
+                self.tiles(block, width, last, 1)
+            return
+        folded = blocks - widths[-1]
+        for block in f.range(first_block, f.minimum(last_block, folded), widths[0]):
+            self.tiles(block, widths[0], last, 1)
+        with f.when(f.less(folded, last_block)):
+            self.tiles(folded, widths[-1], last, self.kernel.fold)
+
+    def tiles(self, block: Int, width: int, last: Int, fold: int) -> None:
+        f, heights = self.f, self.kernel.tile.rows
         *rows, columns = f.sizes(self.pixel_shape)
-        for block, width in f.pieces(first_block, last_block, tile.blocks):
-            if not self.kernel.by_rows:
-                for pixel, height in f.pieces(self.first, last, tile.rows):
-                    self.tile(pixel, self.coordinates(pixel, height), block, width)
-                continue
-            for row in f.range(self.first // columns, last // columns):
-                for column, height in f.pieces(0, columns, tile.rows):
-                    positions = [[*unravel(row, rows), column + i] for i in range(height)]
-                    self.tile(row * columns + column, positions, block, width)
+        if not self.kernel.by_rows:
+            for pixel, height in f.pieces(self.first, last, heights):
+                self.tile(pixel, self.coordinates(pixel, height), block, width, fold)
+            return
+        for row in f.range(self.first // columns, last // columns):
+            for column, height in f.pieces(0, columns, heights):
+                positions = [[*unravel(row, rows), column + i] for i in range(height)]
+                self.tile(row * columns + column, positions, block, width, fold)
 
     def point(self, pixel: Int, coordinates: Sequence[Int], block: Int, count: Int | None) -> Point:
         position = [*self.outer, *coordinates, block]
@@ -120,10 +138,12 @@ class _Emitter:
             f, panel, self.steps, kernel.prefetch, kernel.tile.rows[0], row, height
         )
 
-    def tile(self, pixel: Int, positions: list[list[Int]], block: Int, width: int) -> None:
+    def tile(
+        self, pixel: Int, positions: list[list[Int]], block: Int, width: int, fold: int
+    ) -> None:
         f, height, self.pixel = self.f, len(positions), pixel
         sums = [f.filled(0.0)] * (height * width)
-        panel = self.panel(pixel, height, block, width)
+        panel = replace(self.panel(pixel, height, block, width), fold=fold)
         if self.kernel.is_large:
             self.fetch_results(pixel, positions, block, width)
         if self.staged is not None:
@@ -131,6 +151,7 @@ class _Emitter:
             self.blocked_sum(sums, rows, [f.size(self.staged_step)] * height, panel, 0)
         else:
             self.all_taps(sums, pixel, positions, panel)
+        sums[width - 1 :: width] = (unfolded(f, last, fold) for last in sums[width - 1 :: width])
         self.finish(sums, pixel, positions, block)
 
     def fetch_results(self, pixel: Int, positions: list[list[Int]], block: Int, width: int) -> None:

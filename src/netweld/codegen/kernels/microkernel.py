@@ -17,7 +17,8 @@ _MOVING_ROWS = 2
 class Panel:
     """Step `k` of block `j` is the vector at `start + k * step + j * block_step`.
 
-    Meanwhile `lines` cache lines per unrolled step are fetched, from `ahead` on.
+    Meanwhile `lines` cache lines per unrolled step are fetched, from `ahead` on. With a `fold`,
+    the last block takes that many steps at once, in neighbouring lanes, from the first one's place.
     """
 
     start: Value
@@ -25,6 +26,7 @@ class Panel:
     block_step: Int
     ahead: Value | None = None
     lines: int = 0
+    fold: int = 1
 
 
 def fetching_next(
@@ -39,6 +41,14 @@ def fetching_next(
     size, done = steps * panel.step, row * steps * (lines * LINE_FLOATS // UNROLL) // tallest
     ahead = f.advance(panel.start, size + f.minimum(done, size))
     return replace(panel, ahead=ahead, lines=-(-lines * height // tallest))
+
+
+def unfolded(f: Function, sums: Value, fold: int) -> Value:
+    """Adds up each run of `fold` lanes."""
+    for _ in range(fold.bit_length() - 1):
+        evens, odds = ([(2 * n + odd) % f.lanes for n in range(f.lanes)] for odd in (0, 1))
+        sums = f.add(f.shuffle(sums, sums, evens), f.shuffle(sums, sums, odds))
+    return sums
 
 
 def multiply(
@@ -82,8 +92,13 @@ def multiply(
                     scalar = f.shuffle(scalars[i], scalars[i], [k] * f.lanes)
                 else:
                     scalar = f.splat(f.load(f.advance(row, k * row_step), vector=False))
-                for j, vector in enumerate(vectors):
-                    carry[i * blocks + j] = f.fma(scalar, vector, carry[i * blocks + j])
+                factors = [scalar] * (blocks - (panel.fold > 1))
+                if panel.fold > 1 and k % panel.fold == 0:
+                    factors.append(f.load_repeated(f.advance(row, k), panel.fold))
+                for n, (factor, vector) in enumerate(
+                    zip(factors, vectors, strict=False), i * blocks
+                ):
+                    carry[n] = f.fma(factor, vector, carry[n])
         carry[len(sums) :] = (
             f.advance(pointer, steps * stride)
             for pointer, stride in zip(pointers, strides, strict=True)

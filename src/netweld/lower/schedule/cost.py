@@ -19,6 +19,7 @@ _L2_RATE, L3_RATE, MEMORY_RATE = 28, 14, 7
 _POINTER_ROWS, _MAX_ROWS = 8, 14
 _TASKS_PER_THREAD = 4
 _MAX_PREFETCHES = 12
+_FOLDING_REGISTERS = 4
 # Fewer than this do not repay a thread for reading all the weights.
 FEWEST_PIXELS = 40
 
@@ -28,7 +29,7 @@ class Problem:
     """`outer` products of `rows` by `depth` times `depth` by `blocks` vectors.
 
     `row_bytes` is how much new input one more row needs. `width` fixes the blocks per panel.
-    With a `line`, rows come in runs of that length, and no tile spans two.
+    With a `line`, rows come in runs of that length, and no tile spans two. `fold` is `Gemm`'s.
     """
 
     outer: Size
@@ -39,6 +40,7 @@ class Problem:
     evenly_spaced: bool
     width: int | None = None
     line: Size | None = None
+    fold: int = 1
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,8 @@ def tiles(setting: Setting, problem: Problem) -> Iterator[Tile]:
     widest = min(setting.typical(problem.blocks), 8 if most_rows < 3 else 6)
     for width in [problem.width] if problem.width else range(1, widest + 1):
         # Beside the sums: a vector per block, and the scalars of one row or of every row.
-        tallest = max(min((isa.registers - 1 - width) // (width + isa.by_lane), most_rows), 1)
+        spare = 1 if problem.fold == 1 else _FOLDING_REGISTERS
+        tallest = max(min((isa.registers - spare - width) // (width + isa.by_lane), most_rows), 1)
         blocks = finishing(width, problem.blocks) if isinstance(problem.blocks, int) else (width, 1)
         for height in range(tallest, max(tallest * 2 // 3, 1) - 1, -1):
             yield Tile(finishing(height, run), tuple(dict.fromkeys(blocks)))
@@ -85,9 +88,8 @@ def tile_cycles(setting: Setting, tile: Tile, rows: int, depth: int, blocks: int
         rate = math.inf if depth * step_bytes <= machine.l1 // 2 else _L2_RATE
         rate = rate if depth * step_bytes <= machine.l2 * 3 // 4 else L3_RATE
         for height, count in _cover(rows, tile.rows):
-            fetching = step_bytes / rate
             loads = (height / (setting.lanes if machine.isa.by_lane else 1) + width) / 2
-            step = max(height * width / 2, loads, _LATENCY, fetching) + (loads + fetching) / 6
+            step = max(height * width / 2, loads, _LATENCY, step_bytes / rate) + loads / 6
             total += panels * count * (depth * step + height * width + 20)
     return total
 

@@ -36,17 +36,21 @@ def _shape(setting: Setting, array: Array, steps: int) -> tuple[int, int]:
     return len(array), math.ceil(array.shape[1] / setting.lanes) * setting.lanes * steps
 
 
-def pack_direct(setting: Setting, filters: Filters, width: int) -> View:
-    array = filters.array
+def pack_direct(setting: Setting, filters: Filters, width: int, fold: int = 1) -> View:
+    array, lanes, steps = filters.array, setting.lanes, math.prod(filters.array.shape[2:])
 
     def fill(place: Array) -> None:
         for panel, part in _panels(place, array, setting.lanes, width):
             by_tap = part.reshape(*part.shape[:2], math.prod(part.shape[2:])).T
             panel.reshape(by_tap.shape, copy=False)[...] = by_tap
+        for group in place if fold > 1 else ():
+            columns = ((math.ceil(array.shape[1] / lanes) - 1) % width + 1) * lanes
+            last = group[-steps * columns :].reshape(-1, fold, columns)[..., -lanes:]
+            last[:, 0] = last[..., : lanes // fold].swapaxes(1, 2).reshape(-1, lanes)
 
     setting.panel_widths[filters.key, 0] = width
-    shape = _shape(setting, array, math.prod(array.shape[2:]))
-    return setting.memory.packed((filters.key, 0, width), shape, fill)
+    shape = _shape(setting, array, steps)
+    return setting.memory.packed((filters.key, 0, width, fold), shape, fill)
 
 
 def pack_winograd(

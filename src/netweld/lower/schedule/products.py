@@ -16,6 +16,9 @@ from netweld.program.kernels import Gemm, Window, Winograd
 from netweld.program.view import View
 
 _LONG_ROW = 28
+_SET_FLOATS = 512
+# Fewer would not repay the shuffles that add up a folded block.
+_FEWEST_FOLDED_STEPS = 16
 # Another kernel for large inputs brings its own weights, so it must be this much faster.
 _WORTH_A_KERNEL = 1.3
 
@@ -52,6 +55,8 @@ def _direct_problem(setting: Setting, job: Product) -> Problem:
     # Without padding, the pixels of one row are evenly spaced too.
     is_long = len(axes) > 1 and setting.typical(shape[-2]) >= _LONG_ROW
     by_rows = is_long and not even and not job.padded and isinstance(job.source.strides[-2], int)
+    # A tall tile of rows this far apart would crowd into one or two sets of the cache.
+    collides = job.source.strides[-2] % _SET_FLOATS == 0
     fresh_taps = math.prod(min(window.size, window.stride) for window in job.windows)
     key = job.weights.key if isinstance(job.weights, Filters) else None
     return Problem(
@@ -60,8 +65,9 @@ def _direct_problem(setting: Setting, job: Product) -> Problem:
         depth=job.depth,
         blocks=ceil_div(shape[-1], setting.lanes),
         row_bytes=job.source.shape[-1] * fresh_taps * 4,
-        evenly_spaced=even or by_rows or job.prologue is not None,
+        evenly_spaced=((even or by_rows) and not collides) or job.prologue is not None,
         line=shape[-2] if by_rows else None,
+        fold=_fold(setting, job),
         width=setting.panel_widths.get((key, 0)),
     )
 
@@ -76,14 +82,24 @@ def _is_large(setting: Setting, job: Product) -> bool:
     return setting.typical(product(job.output.shape)) * 4 > setting.machine.l2 // 2
 
 
+def _fold(setting: Setting, job: Product) -> int:
+    source, lanes = job.source, setting.lanes
+    if not isinstance(job.weights, Filters) or not source.is_contiguous_along(source.rank - 1):
+        return 1
+    _, outputs, inputs, *_ = job.weights.array.shape
+    is_worth_it = lanes >= 16 and job.weights.array[0, 0].size >= _FEWEST_FOLDED_STEPS
+    fits = (n for n in (4, 2) if 0 < outputs % lanes * n <= lanes and inputs % n == 0)
+    return next(fits, 1) if is_worth_it else 1
+
+
 def _direct(setting: Setting, job: Product, problem: Problem, plan: Plan) -> Scheduled:
     packed = isinstance(job.weights, Filters)
-    weights = job.weights
+    weights, fold = job.weights, problem.fold
     kernel = Gemm(
         job.output,
         job.formula,
         job.source,
-        pack_direct(setting, weights, plan.tile.blocks[0])
+        pack_direct(setting, weights, plan.tile.blocks[0], fold)
         if isinstance(weights, Filters)
         else weights,
         packed,
@@ -96,6 +112,7 @@ def _direct(setting: Setting, job: Product, problem: Problem, plan: Plan) -> Sch
         _is_large(setting, job),
         plan.prefetch if packed else 0,
         job.prologue,
+        fold,
     )
     algorithm = f"direct {plan.tile.rows[0]}x{plan.tile.blocks[0]}"
     return Scheduled(kernel, algorithm, _cycles(setting, job), job.flops)

@@ -10,7 +10,7 @@ from netweld.lower.memory import Memory
 from netweld.program.machine import Machine
 
 # The first is the typical one. Averaging over several keeps a schedule from suiting only one.
-_LENGTHS = (256, 224, 320)
+_LENGTHS = (256, 224, 320, 384)
 _LARGE_BATCH = 8
 
 

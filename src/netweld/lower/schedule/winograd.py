@@ -175,6 +175,7 @@ def choose_winograd(
             depth=direct.depth // (plane[0].size * plane[1].size),
             evenly_spaced=True,
             line=None,
+            fold=1,
             width=setting.panel_widths.get((key, schemes)),
         )
     known = (tuple(problems.items()), setting.length, *setting.expected.values())
