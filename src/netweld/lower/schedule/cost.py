@@ -76,7 +76,7 @@ def tiles(setting: Setting, problem: Problem) -> Iterator[Tile]:
         spare = 1 if problem.fold == 1 else _FOLDING_REGISTERS
         tallest = max(min((isa.registers - spare - width) // (width + isa.by_lane), most_rows), 1)
         blocks = finishing(width, problem.blocks) if isinstance(problem.blocks, int) else (width, 1)
-        for height in range(tallest, max(tallest * 2 // 3, 1) - 1, -1):
+        for height in range(tallest, max(tallest * 4 // 7, 1) - 1, -1):
             yield Tile(finishing(height, run), tuple(dict.fromkeys(blocks)))
 
 
