@@ -17,6 +17,7 @@ from netweld.codegen.kernels.microkernel import (
     Panel,
     fetching_next,
     multiply,
+    multiply_in_runs,
     unfolded,
 )
 from netweld.codegen.values import Int, Value
@@ -200,7 +201,9 @@ class _Emitter:
                     multiply(f, sums, planes, strides[-1] * last.dilation, along, 0, last.size)
                 continue
             if source.blocked != self.channel_axis:
-                multiply(f, sums, rows, channel_step, panel, number * self.depth, self.depth)
+                multiply_in_runs(
+                    f, sums, rows, channel_step, panel, number * self.depth, self.depth
+                )
                 continue
             steps = [channel_step] * len(rows)
             for i, corner in enumerate(corners if self.kernel.padded else ()):

@@ -11,6 +11,8 @@ UNROLL = 4
 LINE_FLOATS = 16
 # Rows with more pointers than this share an index instead.
 _MOVING_ROWS = 2
+# Steps per partial sum of a long product, and the most steps that need no partial sums.
+_RUN, _SHORT = 2048, 8192
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,8 @@ def multiply(
     ahead = [f.advance(panel.ahead, first * share)] if panel.ahead else []
     carry = [*sums, weights, *ahead, *moving]
     strides = [panel.step, *[share] * len(ahead), *[row_step] * len(moving)]
-    sizes = (UNROLL, count % UNROLL or 1) if isinstance(count, int) else (UNROLL, 1)
+    rest = count % UNROLL if isinstance(count, int) else panel.fold % UNROLL
+    sizes = (UNROLL, rest) if rest else (UNROLL,)
     for start, steps in f.pieces(0, count, sizes, carry):
         weights, *others = pointers = carry[len(sums) :]
         for line in range(panel.lines if ahead else 0):
@@ -104,3 +107,23 @@ def multiply(
             for pointer, stride in zip(pointers, strides, strict=True)
         )
     sums[:] = carry[: len(sums)]
+
+
+def multiply_in_runs(
+    f: Function,
+    sums: list[Value],
+    rows: Sequence[Value],
+    row_step: Int,
+    panel: Panel,
+    first: Int,
+    count: Int,
+) -> None:
+    """As `multiply`, for any length: one running sum over a picture's pixels would lose digits."""
+    if isinstance(count, int) and count <= _SHORT:
+        multiply(f, sums, rows, row_step, panel, first, count)
+        return
+    for start in f.range(0, count, _RUN, sums):
+        run = [f.filled(0.0)] * len(sums)
+        moved = [f.advance(row, start * row_step) for row in rows]
+        multiply(f, run, moved, row_step, panel, first + start, f.minimum(count - start, _RUN))
+        sums[:] = map(f.add, sums, run)
