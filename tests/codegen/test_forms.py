@@ -4,7 +4,12 @@ import numpy as np
 import pytest
 
 import netweld
-from tests.cases.building import build, f32
+from netweld.codegen import emit
+from tests.cases.building import Data, build, f32
+from tests.lower.scheduling import algorithms, compiled
+from tests.oracle import assert_agrees, run_ort
+
+r = Data("forms")
 
 
 @pytest.mark.parametrize(
@@ -30,3 +35,28 @@ def test_only_equal_layers_share_a_kernel(first, second, kernels):
             function = {"Sub": np.subtract, "Div": np.divide}[operation]
             np.testing.assert_array_equal(result, function(*map(names.get, operands.split(", "))))
     assert session.summary.kernels_compiled == kernels
+
+
+def test_a_repeated_layer_is_emitted_once(monkeypatch):
+    emitted, emit_kernel = [], emit.emit_kernel
+    monkeypatch.setattr(emit, "emit_kernel", lambda *a: emitted.append(a) or emit_kernel(*a))
+    body = "; ".join(f"x{n + 1} = Conv <pads=[1,1,1,1]> (x{n}, w{n})" for n in range(8))
+    weights = {f"w{n}": r(16, 16, 3, 3) / 12 for n in range(8)}
+    model = build("(float[1,16,9,9] x0) => (float[] x8)", body, **weights)
+    feeds = {"x0": r(1, 16, 9, 9)}
+    session = netweld.compile(model, 1)
+    assert_agrees(session.run(None, feeds), run_ort(model, feeds))
+    assert len(emitted) <= len(algorithms(session, feeds)) - 6
+
+
+def test_repeated_chains_keep_their_own_buffers():
+    body = "; ".join(
+        f"a{n} = Conv <pads=[1,1,1,1], group=16> (x{n}, d{n}); b{n} = Relu(a{n});"
+        f" c{n} = Conv(b{n}, p{n}); x{n + 1} = Add(c{n}, x{n})"
+        for n in range(4)
+    )
+    weights = {f"d{n}": r(16, 1, 3, 3) for n in range(4)}
+    weights |= {f"p{n}": r(16, 16, 1, 1) / 4 for n in range(4)}
+    model = build("(float[1,16,23,29] x0) => (float[] x4)", body, **weights)
+    feeds = {"x0": r(1, 16, 23, 29)}
+    assert sum("bands" in name for name in algorithms(compiled(model, feeds), feeds)) == 4

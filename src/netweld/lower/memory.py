@@ -59,9 +59,6 @@ class Memory:
             )
         return self._constants[key]
 
-    def has_packed(self, key: Hashable) -> bool:
-        return key in self._constants
-
     def constant(self, array: Array, dtype: str, key: Hashable = None) -> View:
         """Without a key, constants are shared by content."""
         key = (array.shape, dtype, array.tobytes()) if key is None else key

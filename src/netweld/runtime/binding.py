@@ -21,7 +21,6 @@ from netweld.program.program import (
 )
 from netweld.runtime.arena import plan_arena
 
-ROW_HEADER_WORDS = 4
 # Less work than this does not repay handing it to another core.
 _CYCLES_PER_THREAD = 6000
 _MAX_TASKS = 2**31 - 1
