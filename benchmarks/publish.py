@@ -75,6 +75,9 @@ def markdown(results):
     if "scaling" in results:
         rows = [[title, times(speed)] for title, speed in results["scaling"].items()]
         parts += ["### Scaling", _table(["Comparison", "Speed per image"], rows)]
+    if "exported" in results:
+        rows = [[title, times(speed)] for title, speed in results["exported"].items()]
+        parts += ["### Exported libraries", _table(["Model", "Speed over the session"], rows)]
     for model, engines in results.get("startup", {}).items():
         rows = [
             [_NAMES.get(title, title), f"{each['seconds']:.2f}", f"{each['megabytes']:.0f}"]

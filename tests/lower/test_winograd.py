@@ -80,3 +80,45 @@ def test_binding_picks_larger_tiles_for_a_large_batch():
     session = compiled(model, many, l2=256 << 10)
     assert_agrees(session.run(None, one), run_ort(model, one), 1e-5)
     assert algorithms(session, one)[1] != algorithms(session, many)[1]
+
+
+def pooled(shape, pool, outputs="float[] y", activation="Relu", dilation=1, size=4):
+    """Whether the pool is part of the convolution's step."""
+    model = build(
+        f"(float[{shape}] x) => ({outputs})",
+        f"c = Conv <pads=[1,1,1,1], dilations=[{dilation},{dilation}]> (x, w); t = {activation}(c);"
+        f"y = {pool} (t)",
+        w=r(35, 32, 3, 3) / 17,
+    )
+    sizes = [int(size) if size.isdigit() else 23 for size in shape.split(",")]
+    feeds = {"x": r(*sizes)}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(winograd, "_schemes_along", lambda window: [Scheme(size, 3, 1)])
+        steps = compiled(model, feeds, 2, l2=1 << 20).profile(feeds, 1)
+    assert any("winograd" in step.algorithm for step in steps)
+    return any("winograd" in step.algorithm and "Pool" in step.op for step in steps)
+
+
+HALVING = "MaxPool <kernel_shape=[2,2], strides=[2,2]>"
+
+
+@pytest.mark.parametrize("shape", ["2,32,32,32", "1,32,31,47", "2,32,H,W"])
+@pytest.mark.parametrize(
+    ("outputs", "activation"), [("float[] y", "Relu"), ("float[] y, float[] t", "Sigmoid")]
+)
+def test_a_halving_pool_joins_the_step(shape, outputs, activation):
+    assert pooled(shape, HALVING, outputs, activation)
+
+
+@pytest.mark.parametrize(
+    ("pool", "options"),
+    [
+        ("MaxPool <kernel_shape=[2,2], strides=[2,2], ceil_mode=1>", {}),
+        ("MaxPool <kernel_shape=[2,2], strides=[2,2], pads=[1,1,0,0]>", {}),
+        ("AveragePool <kernel_shape=[2,2], strides=[2,2]>", {}),
+        (HALVING, {"dilation": 2}),
+        (HALVING, {"size": 3}),
+    ],
+)
+def test_other_pools_stay_apart(pool, options):
+    assert not pooled("1,32,31,47", pool, **options)

@@ -55,6 +55,8 @@ def accesses(kernel: Kernel) -> list[Access]:
         found += [Access(gates.source, local=False), Access(gates.weights, local=False)]
         for view, formula in gates.stores:
             found += [Access(view, local=True, writes=True), *_loads(formula)]
+    if isinstance(kernel, Winograd) and kernel.pooled:
+        found.append(Access(kernel.pooled, local=False, writes=True))
     if isinstance(kernel, Shuffle):
         found += (Access(source, local=True) for source in kernel.sources)
     if isinstance(kernel, Reduce):

@@ -10,6 +10,7 @@ from netweld.lower.chains import chained
 from netweld.lower.op import Op, buffers_read, buffers_written
 from netweld.lower.reuse import overwrite_inputs
 from netweld.lower.schedule.loops import schedule_loop
+from netweld.lower.schedule.pools import with_pools_fused
 from netweld.lower.schedule.setting import Setting
 from netweld.lower.walk import Draft
 from netweld.program.arrays import LINE_BYTES, aligned_bytes, whole_lines
@@ -92,7 +93,8 @@ class Linker:
             ):
                 stage.releases.append(root)
         for stage in stages:
-            stage.steps = chained(self.setting, stage.steps, self._in_arena)
+            steps = with_pools_fused(stage.steps, self.memory, self._in_arena)
+            stage.steps = chained(self.setting, steps, self._in_arena)
             kernels = [step.work for step in stage.steps if isinstance(step.work, Kernel)]
             overwrite_inputs(self.memory, kernels, self._in_arena)
         return Block(stages, draft.results)

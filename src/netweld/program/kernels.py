@@ -145,6 +145,7 @@ class Winograd(Kernel):
     `schemes` transform the height and the width. Weights are (group, rest), with rest in reading
     order: panel, position, depth tap, phases, input channel, block, lane. A task is one panel of
     a band of `band` transforms. `is_large` and `prefetch` are as in `Gemm`.
+    `pooled`, over (batch, height, width, channels), gets the maximum of each 2x2 outputs.
     """
 
     source: View
@@ -156,6 +157,8 @@ class Winograd(Kernel):
     longest_band: int
     is_large: bool
     prefetch: int = 0
+    pooled: View | None = None
+    keeps_output: bool = True
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,10 @@ The input of a band is transformed once into scratch memory. For each panel of o
 one matrix product per position follows, and then the output transform with the epilogue.
 """
 
+import itertools
+import math
+from functools import reduce
+
 from netweld.codegen.code import unravel
 from netweld.codegen.formula import Epilogue
 from netweld.codegen.function import Function, Point
@@ -120,7 +124,8 @@ class _Emitter:
                 for n in range(0, count, LINE_FLOATS // f.lanes):
                     f.prefetch(f.advance(start, (done * scale + first + n) * step))
 
-        for view in self.epilogue.streams(f, range(1, _CHANNELS)):
+        streams = self.epilogue.streams(f, range(1, _CHANNELS))
+        for view in streams if kernel.keeps_output else streams[1:]:
             for j in f.range(0, width):
                 fetch(view, [depth, top + down.size, 0, block + j], 1)
         with f.when(f.negated(f.differs(block, 0))):
@@ -226,7 +231,11 @@ class _Emitter:
                     column = left + x * kernel.windows[2].dilation
                     with f.when(self.is_inside(4, column, x)):
                         point = Point([group, image, depth, row, column, block], _CHANNELS, count)
-                        self.epilogue.store(f, point, vector)
+                        value = f.splat(self.epilogue.at(f, point, [vector]))
+                        if kernel.keeps_output:
+                            f.write(kernel.output, point, value)
+                        if kernel.pooled:
+                            f.store(slot(y, x), value)
 
         columns = [
             transform_outputs(f, down, [f.load(slot(y, x)) for y in range(down.points)])
@@ -235,12 +244,20 @@ class _Emitter:
         if not self.epilogue.is_long:
             for y, vectors in enumerate(zip(*columns, strict=True)):
                 store_row(y, list(vectors))
-            return
-        for x, column in enumerate(columns):
-            for y, vector in enumerate(column):
-                f.store(slot(y, x), vector)
-        for looped in f.range(0, down.size):
-            store_row(looped, [f.load(slot(looped, x)) for x in range(across.points)])
+        else:
+            for x, column in enumerate(columns):
+                for y, vector in enumerate(column):
+                    f.store(slot(y, x), vector)
+            for looped in f.range(0, down.size):
+                store_row(looped, [f.load(slot(looped, x)) for x in range(across.points)])
+        for y, x in itertools.product(range(0, down.size, 2), range(0, across.size, 2)):
+            if kernel.pooled is None:
+                break
+            ends = [self.is_inside(3, top + y + 1, y + 1), self.is_inside(4, left + x + 1, x + 1)]
+            with f.when(f.every(ends)):
+                window = [f.load(slot(y + i, x + j)) for i in (0, 1) for j in (0, 1)]
+                point = Point([image, top // 2 + y // 2, left // 2 + x // 2, block], 3, count)
+                f.write(kernel.pooled, point, reduce(f.at_least, window, f.filled(-math.inf)))
 
     def is_inside(self, axis: int, coordinate: Int, step: int) -> bool | Value:
         size, dilation = self.kernel.output.shape[axis], self.kernel.windows[axis - 2].dilation

@@ -1,0 +1,61 @@
+"""Gives a 2x2 max pool to the Winograd step before it, whose tiles hold whole windows."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+
+from netweld.lower.accesses import accesses
+from netweld.lower.layouts import same_elements
+from netweld.lower.memory import Memory
+from netweld.program.kernels import Kernel, Sliding, Window, Winograd
+from netweld.program.program import Step
+
+_HALVING = (Window(), Window(2, 2), Window(2, 2))
+_IMAGE_AXES = [1, 3, 4, 5]
+
+
+def _can_take(convolution: Winograd, pool: Sliding) -> bool:
+    groups, _, depth, *plane, _ = convolution.output.shape
+    return (
+        (pool.op, pool.windows, pool.formula.op) == ("max", _HALVING, "result")
+        and (groups, depth, convolution.pooled) == (1, 1, None)
+        and same_elements(convolution.output.permuted(_IMAGE_AXES), pool.source)
+        and pool.output.shape[1:3] == tuple(size // 2 for size in plane)
+        and all(scheme.size % 2 == 0 for scheme in convolution.schemes)
+        and all(window.dilation == 1 for window in convolution.windows)
+    )
+
+
+def with_pools_fused(
+    steps: list[Step], memory: Memory, in_arena: Callable[[int], bool]
+) -> list[Step]:
+    users = Counter(
+        root
+        for step in steps
+        if isinstance(step.work, Kernel)
+        for root in {memory.root(access.view.buffer)[0] for access in accesses(step.work)}
+    )
+    fused = steps[:1]
+    for step in steps[1:]:
+        before, pool = fused[-1], step.work
+        convolution = before.work if before.chosen == 1 else None
+        if not (
+            isinstance(convolution, Winograd)
+            and isinstance(pool, Sliding)
+            and _can_take(convolution, pool)
+        ):
+            fused.append(step)
+            continue
+        root = memory.root(convolution.output.buffer)[0]
+        fused[-1] = replace(
+            before,
+            op=f"{before.op} + {step.op}",
+            origins=tuple(dict.fromkeys((*before.origins, *step.origins))),
+            flops=before.flops + step.flops,
+            work=replace(
+                convolution,
+                pooled=pool.output,
+                keeps_output=users[root] > 2 or not in_arena(root),
+            ),
+        )
+    return fused
