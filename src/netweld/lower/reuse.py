@@ -36,7 +36,7 @@ def _replaceable(kernel: Kernel, whole: Kernel) -> Iterator[View]:
 def overwrite_inputs(memory: Memory, steps: list[Kernel], in_arena: Callable[[int], bool]) -> None:
     kernels = [(kernel, step) for step in steps for kernel in parts(step)]
     last_use = {a.view.buffer: n for n, (kernel, _) in enumerate(kernels) for a in accesses(kernel)}
-    writers = Counter(kernel.output.buffer for kernel, _ in kernels)
+    writers = Counter(a.view.buffer for kernel, _ in kernels for a in accesses(kernel) if a.writes)
     private = {entry[0] for step in steps if isinstance(step, Chain) for entry in step.private}
 
     def is_free(buffer: int) -> bool:
