@@ -14,7 +14,7 @@ from benchmarks.sets import SETS, set_of
 from netweld import NetweldError, formats
 from netweld.bench.engines import PEERS
 from netweld.bench.race import race
-from netweld.check import feeds as samples
+from netweld.check.feeds import FeedMaker
 
 _KEPT = ("version", "milliseconds", "netweld_speed", "error", "agrees")
 
@@ -50,7 +50,7 @@ def race_one(path, threads, peers, rounds):
     if entry := read_index(path.parent).get(path.stem):
         feeds = make_feeds(entry["cases"][0])
     else:
-        feeds = samples.make_feeds(model)[0]
+        feeds = next(FeedMaker(model).candidates(0, {}))
     peers = peers or set_of(path.stem).peers
     facts = race(path, model, feeds, threads=threads, peers=peers, rounds=rounds)
     return {

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
+from benchmarks.race import race_one
 from netweld import formats
 from netweld.bench import agreement, engines, race, rounds
 from netweld.bench.engines import Entrant
@@ -61,6 +62,11 @@ def test_a_tflite_model_races_litert(cli, tmp_path):
         "netweld": True,
         "litert": True,
     }
+
+
+def test_the_script_races_a_model_that_no_index_lists(tmp_path):
+    result = race_one(save_flatbuffer_model(tmp_path / "model.tflite"), 1, ["litert"], 1)
+    assert [engine["agrees"] for engine in result["engines"].values()] == [True, True]
 
 
 def test_a_wrong_answer_is_never_timed(cli, model, monkeypatch):
