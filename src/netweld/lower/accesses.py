@@ -1,6 +1,6 @@
 """Which memory a scheduled kernel touches, and whether only at the pixel that it computes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar
 
@@ -18,7 +18,7 @@ from netweld.program.kernels import (
     Transpose,
     Winograd,
 )
-from netweld.program.view import View
+from netweld.program.view import View, block_stride
 
 AnyKernel = TypeVar("AnyKernel", bound=Kernel)
 
@@ -68,7 +68,7 @@ def pixel_step(view: View) -> Size | None:
     return view.merged_stride(range(view.rank - 1))
 
 
-def numbering(access: Access) -> tuple[Size, ...] | None:
+def _numbering(access: Access) -> tuple[Size, ...] | None:
     """Equal for accesses that find the same pixel in the same memory."""
     view, step = access.view, pixel_step(access.view)
     if not access.local or step is None or step == 0 or view.dtype != "float32":
@@ -76,9 +76,15 @@ def numbering(access: Access) -> tuple[Size, ...] | None:
     if view.blocked is None:
         is_row = view.strides[-1] == 1
         return (view.buffer, view.offset, step, view.shape[-1]) if is_row else None
-    block_step = (product(view.shape[:-1]) // 2 * 2 + 1) * view.block
+    block_step = block_stride(product(view.shape[:-1]), view.block)
     is_whole = (view.blocked, step, view.strides[-1]) == (view.rank - 1, view.block, block_step)
     return (block_step,) if is_whole and view.offset % block_step == 0 else None
+
+
+def meet_by_pixel(found: Iterable[Access]) -> bool:
+    """Whether a thread that keeps to its own pixels meets no other thread in this memory."""
+    numberings = set(map(_numbering, found))
+    return len(numberings) == 1 and None not in numberings
 
 
 def with_views(kernel: AnyKernel, change: Callable[[View], View]) -> AnyKernel:

@@ -5,25 +5,21 @@ and a tensor that nothing else reads never leaves the core's cache. A depthwise 
 convolution can begin a run; pointwise ones, matrix products, softmax and norms can go on with it.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from netweld.dims import ceil_div
-from netweld.lower.accesses import Access, accesses, numbering, pixel_step, with_views
+from netweld.lower.accesses import Access, accesses, meet_by_pixel, pixel_step, with_views
 from netweld.lower.schedule.bands import plan_band, retiled, runs_of_pixels, suits_bands
 from netweld.lower.schedule.setting import Setting
+from netweld.lower.steps import count_users, kernel_of, merged
 from netweld.program.kernels import Chain, Gemm, Kernel, Map, Reduce, Shuffle, Sliding
 from netweld.program.program import Step
-from netweld.program.view import View, replaced
+from netweld.program.view import View, block_stride, replaced
 
 _MAX_PARTS = 6
 _LOOKAHEAD = 4
-
-
-def _kernel(step: Step) -> Kernel:
-    assert isinstance(step.work, Kernel)
-    return step.work
 
 
 def _works_by_pixel(kernel: Kernel) -> bool:
@@ -37,8 +33,8 @@ def _works_by_pixel(kernel: Kernel) -> bool:
 class _Chainer:
     def __init__(self, setting: Setting, steps: list[Step], in_arena: Callable[[int], bool]):
         self.setting, self.memory, self.in_arena = setting, setting.memory, in_arena
-        self.accesses = {id(step): accesses(_kernel(step)) for step in steps}
-        self.users = Counter(root for step in steps for root in self.by_root([step]))
+        self.accesses = {id(step): accesses(kernel_of(step)) for step in steps}
+        self.users = count_users(steps, self.memory)
 
     def by_root(self, steps: Sequence[Step]) -> dict[int, list[tuple[int, Access]]]:
         found = defaultdict(list)
@@ -60,7 +56,7 @@ class _Chainer:
         return any(user == id(step) for uses in shared for user, _ in uses)
 
     def can_join(self, steps: Sequence[Step]) -> bool:
-        kernels = list(map(_kernel, steps))
+        kernels = list(map(kernel_of, steps))
         if len(steps) > _MAX_PARTS or not all(map(_works_by_pixel, kernels)):
             return False
         if runs_of_pixels(kernels) is None or any(step.chosen != 1 for step in steps):
@@ -72,8 +68,7 @@ class _Chainer:
             for uses in self.handed_on(steps).values()
             if not all(access.writes and user in products for user, access in uses)
         ]
-        numberings = [{numbering(access) for _, access in uses} for uses in handed]
-        is_local = all(len(found) == 1 and None not in found for found in numberings)
+        is_local = all(meet_by_pixel(access for _, access in uses) for uses in handed)
         return is_local and suits_bands(self.setting, kernels)
 
     def private_views(self, steps: Sequence[Step]) -> list[View]:
@@ -88,11 +83,11 @@ class _Chainer:
         ]
 
     def joined(self, steps: Sequence[Step]) -> Step:
-        kernels = list(map(_kernel, steps))
+        kernels = list(map(kernel_of, steps))
         runs = runs_of_pixels(kernels)
         assert runs is not None
         band = plan_band(self.setting, kernels)
-        block_step = (band // 2 * 2 + 1) * self.setting.lanes
+        block_step = block_stride(band, self.setting.lanes)
         private = {}
         for view in self.private_views(steps):
             step = pixel_step(view) or 0
@@ -107,14 +102,9 @@ class _Chainer:
 
         parts = [with_views(retiled(kernel, band), banded) for kernel in kernels]
         last = parts[-1]
-        return Step(
-            " + ".join(step.op for step in steps),
-            "bands: " + ", ".join(step.algorithm for step in steps),
-            tuple(dict.fromkeys(origin for step in steps for origin in step.origins)),
-            sum(step.flops for step in steps),
-            sum(step.cycles for step in steps),
-            Chain(last.output, last.formula, tuple(parts), *runs, band, tuple(private.values())),
-        )
+        chain = Chain(last.output, last.formula, tuple(parts), *runs, band, tuple(private.values()))
+        algorithm = "bands: " + ", ".join(step.algorithm for step in steps)
+        return merged(steps, algorithm, chain, sum(step.cycles for step in steps))
 
 
 def chained(setting: Setting, steps: list[Step], in_arena: Callable[[int], bool]) -> list[Step]:

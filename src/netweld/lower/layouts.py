@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from netweld.dims import Evaluator, Size, ceil_div, product, symbols
-from netweld.program.view import Shape, View
+from netweld.program.view import Shape, View, block_stride, replaced
 
 # Any large value of the symbols puts strides in their order.
 _LARGE = 4096
@@ -24,8 +24,7 @@ def lay_out(
     """A view for a buffer yet to be named, and its number of elements. `order` is outermost first.
 
     Blocks are outermost, even outside the batch: then a range of channels is one piece of memory,
-    and the pixels of all images are one run. Each block holds an odd number of pixels, which
-    spreads the blocks of one pixel over the cache's sets.
+    and the pixels of all images are one run.
     """
     strides: list[Size] = [0] * len(shape)
     step: Size = 1
@@ -34,8 +33,8 @@ def lay_out(
             strides[axis], step = step, step * shape[axis]
     if blocked is None:
         return View(-1, dtype, shape, tuple(strides)), step
-    strides[blocked] = step // 2 * 2 + 1
-    view = View(-1, dtype, shape, tuple(s * block for s in strides), 0, blocked, block)
+    in_blocks = replaced(tuple(s * block for s in strides), blocked, block_stride(step, block))
+    view = View(-1, dtype, shape, in_blocks, 0, blocked, block)
     return view, view.strides[blocked] * ceil_div(shape[blocked], block)
 
 

@@ -12,9 +12,9 @@ from netweld.lower.reuse import overwrite_inputs
 from netweld.lower.schedule.loops import schedule_loop
 from netweld.lower.schedule.pools import with_pools_fused
 from netweld.lower.schedule.setting import Setting
+from netweld.lower.steps import kernel_of
 from netweld.lower.walk import Draft
 from netweld.program.arrays import LINE_BYTES, aligned_bytes, whole_lines
-from netweld.program.kernels import Kernel
 from netweld.program.program import Block, Branch, Buffer, HostStep, Stage, Step
 
 
@@ -95,8 +95,7 @@ class Linker:
         for stage in stages:
             steps = with_pools_fused(stage.steps, self.memory, self._in_arena)
             stage.steps = chained(self.setting, steps, self._in_arena)
-            kernels = [step.work for step in stage.steps if isinstance(step.work, Kernel)]
-            overwrite_inputs(self.memory, kernels, self._in_arena)
+            overwrite_inputs(self.memory, list(map(kernel_of, stage.steps)), self._in_arena)
         return Block(stages, draft.results)
 
     def _in_arena(self, root: int) -> bool:

@@ -6,7 +6,7 @@ That memory is in the cache already, so the stores need not fetch it.
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from netweld.lower.accesses import accesses, numbering, parts
+from netweld.lower.accesses import accesses, meet_by_pixel, parts
 from netweld.lower.layouts import same_strides
 from netweld.lower.memory import Memory
 from netweld.program.kernels import Chain, Gemm, Kernel, Map, Sliding, Winograd
@@ -27,8 +27,7 @@ def _replaceable(kernel: Kernel, whole: Kernel) -> Iterator[View]:
             continue
         # Other threads are at other pixels of the same step.
         everyone = [a for a in accesses(whole) if a.view.buffer == view.buffer]
-        found = {numbering(access) for access in everyone}
-        is_safe = len(everyone) == len(own) or (len(found) == 1 and None not in found)
+        is_safe = len(everyone) == len(own) or meet_by_pixel(everyone)
         if is_safe and all(access.local and access.view == view for access in own):
             yield view
 

@@ -94,6 +94,11 @@ class View:
         return replaced(self.shape, axis, ceil_div(self.shape[axis], lanes))
 
 
+def block_stride(pixels: Size, block: int) -> Size:
+    """A block holds an odd number of pixels, to spread one pixel's blocks over the cache's sets."""
+    return (pixels // 2 * 2 + 1) * block
+
+
 def replaced(sizes: Shape, axis: int, size: Size) -> Shape:
     changed = list(sizes)
     changed[axis] = size

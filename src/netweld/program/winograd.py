@@ -10,6 +10,8 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
+from netweld.dims import Size, ceil_div
+
 Matrix = NDArray[np.float64]
 
 # Each is used with both signs, so that a pair shares half its arithmetic. They were searched for
@@ -56,6 +58,10 @@ class Scheme:
     @property
     def products(self) -> int:
         return (self.points - 1) * self.phases + self.last_phases
+
+    def cells(self, length: Size, dilation: int) -> Size:
+        """Transforms along an axis. Dilation makes that many plain, interleaved grids of it."""
+        return ceil_div(length, self.size * dilation) * dilation
 
     def weights(self) -> list[Matrix]:
         """For each point: what turns the window into one factor per phase."""

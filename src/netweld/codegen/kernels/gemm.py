@@ -23,6 +23,7 @@ from netweld.codegen.kernels.microkernel import (
 from netweld.codegen.values import Int, Value
 from netweld.dims import ceil_div, product
 from netweld.program.kernels import Gemm
+from netweld.program.view import block_stride
 
 
 class _Emitter:
@@ -34,7 +35,7 @@ class _Emitter:
         self.depth = f.size(kernel.source.shape[-1])
         self.steps = self.depth * math.prod(window.size for window in kernel.windows)
         self.blocks = ceil_div(kernel.output.shape[-1], f.lanes)
-        self.staged_step = (kernel.chunk // 2 * 2 + 1) * f.lanes
+        self.staged_step = block_stride(kernel.chunk, f.lanes)
         staged_floats = ceil_div(kernel.source.shape[-1], f.lanes) * self.staged_step
         self.prologue = Formula(kernel.prologue) if kernel.prologue else None
         self.staged = f.scratch(staged_floats) if kernel.prologue else None

@@ -28,9 +28,8 @@ class _Emitter:
         self.f, self.kernel, self.epilogue = f, kernel, Epilogue(kernel)
         self.down, self.across = kernel.schemes
         _, batch, depth, *plane, _ = kernel.output.shape
-        # A dilated convolution is a plain one on each of `dilation` interleaved grids.
         self.grid = [batch, depth] + [
-            ceil_div(size, scheme.size * window.dilation) * window.dilation
+            scheme.cells(size, window.dilation)
             for size, scheme, window in zip(plane, kernel.schemes, kernel.windows[1:], strict=True)
         ]
         channels = kernel.source.shape[-1]
@@ -250,9 +249,9 @@ class _Emitter:
                     f.store(slot(y, x), vector)
             for looped in f.range(0, down.size):
                 store_row(looped, [f.load(slot(looped, x)) for x in range(across.points)])
+        if kernel.pooled is None:
+            return
         for y, x in itertools.product(range(0, down.size, 2), range(0, across.size, 2)):
-            if kernel.pooled is None:
-                break
             ends = [self.is_inside(3, top + y + 1, y + 1), self.is_inside(4, left + x + 1, x + 1)]
             with f.when(f.every(ends)):
                 window = [f.load(slot(y + i, x + j)) for i in (0, 1) for j in (0, 1)]

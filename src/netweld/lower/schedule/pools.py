@@ -1,13 +1,12 @@
 """Gives a 2x2 max pool to the Winograd step before it, whose tiles hold whole windows."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
-from netweld.lower.accesses import accesses
 from netweld.lower.layouts import same_elements
 from netweld.lower.memory import Memory
-from netweld.program.kernels import Kernel, Sliding, Window, Winograd
+from netweld.lower.steps import count_users, merged
+from netweld.program.kernels import Sliding, Window, Winograd
 from netweld.program.program import Step
 
 _HALVING = (Window(), Window(2, 2), Window(2, 2))
@@ -29,12 +28,7 @@ def _can_take(convolution: Winograd, pool: Sliding) -> bool:
 def with_pools_fused(
     steps: list[Step], memory: Memory, in_arena: Callable[[int], bool]
 ) -> list[Step]:
-    users = Counter(
-        root
-        for step in steps
-        if isinstance(step.work, Kernel)
-        for root in {memory.root(access.view.buffer)[0] for access in accesses(step.work)}
-    )
+    users = count_users(steps, memory)
     fused = steps[:1]
     for step in steps[1:]:
         before, pool = fused[-1], step.work
@@ -47,15 +41,7 @@ def with_pools_fused(
             fused.append(step)
             continue
         root = memory.root(convolution.output.buffer)[0]
-        fused[-1] = replace(
-            before,
-            op=f"{before.op} + {step.op}",
-            origins=tuple(dict.fromkeys((*before.origins, *step.origins))),
-            flops=before.flops + step.flops,
-            work=replace(
-                convolution,
-                pooled=pool.output,
-                keeps_output=users[root] > 2 or not in_arena(root),
-            ),
-        )
+        is_needed = users[root] > 2 or not in_arena(root)
+        kernel = replace(convolution, pooled=pool.output, keeps_output=is_needed)
+        fused[-1] = merged([before, step], before.algorithm, kernel, before.cycles)
     return fused

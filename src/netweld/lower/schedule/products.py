@@ -40,6 +40,10 @@ class Product:
         return range(self.output.rank - 1 - len(self.windows), self.output.rank - 1)
 
     @property
+    def pixels(self) -> Size:
+        return product(self.output.shape[axis] for axis in self.pixel_axes)
+
+    @property
     def depth(self) -> Size:
         return self.source.shape[-1] * math.prod(window.size for window in self.windows)
 
@@ -61,7 +65,7 @@ def _direct_problem(setting: Setting, job: Product) -> Problem:
     key = job.weights.key if isinstance(job.weights, Filters) else None
     return Problem(
         outer=product(shape[: axes.start]),
-        rows=product(shape[axis] for axis in axes),
+        rows=job.pixels,
         depth=job.depth,
         blocks=ceil_div(shape[-1], setting.lanes),
         row_bytes=job.source.shape[-1] * fresh_taps * 4,
@@ -75,7 +79,7 @@ def _direct_problem(setting: Setting, job: Product) -> Problem:
 def _cycles(setting: Setting, job: Product) -> Size:
     vectors = product(job.output.extents(job.output.rank - 1, setting.lanes))
     # A product with few rows waits for its weights rather than for arithmetic.
-    return vectors * (job.depth // 2 + 2) * (8 if _direct_problem(setting, job).rows == 1 else 1)
+    return vectors * (job.depth // 2 + 2) * (8 if job.pixels == 1 else 1)
 
 
 def _is_large(setting: Setting, job: Product) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from netweld.dims import Size, ceil_div, product
+from netweld.dims import Size, product
 from netweld.lower.schedule.cost import (
     L3_RATE,
     MEMORY_RATE,
@@ -163,7 +163,7 @@ def choose_winograd(
         if not 1 < _positions(schemes) <= _MAX_POSITIONS:
             continue
         cells = [
-            ceil_div(length, scheme.size * window.dilation) * window.dilation
+            scheme.cells(length, window.dilation)
             for length, scheme, window in zip((height, width), schemes, plane, strict=True)
         ]
         rows = product([*images, *cells])
