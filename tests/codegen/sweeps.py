@@ -11,6 +11,7 @@ CHANNELS = (1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 
 
 
 def family(build):
+    assert build.__name__ not in FAMILIES, f"two families are called {build.__name__}"
     FAMILIES[build.__name__] = build
     return build
 

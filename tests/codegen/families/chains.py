@@ -8,7 +8,8 @@ _MAPS = (1, *range(20, 61))
 @family
 def inverted_residual(s):
     narrow, wide, size, stride = s.channels(33), s.channels(), s.pick(3, 5), s.pick(1, 1, 2)
-    x = s.blocked(s.image(narrow, lengths=s.pick(LENGTHS, _MAPS)), narrow)
+    is_large = s.pick(0, 1)
+    x = s.blocked(s.image(narrow, lengths=_MAPS), narrow) if is_large else s.either_layout(narrow)
     y = s.activation(s.conv(x, wide, narrow, 1, 1), "Clip")
     y = s.conv(y, wide, 1, size, size, group=wide, pads=[size // 2] * 4, strides=[stride] * 2)
     y = s.activation(y, "Clip")

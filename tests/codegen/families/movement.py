@@ -8,68 +8,6 @@ from tests.codegen.sweeps import LENGTHS, family
 
 
 @family
-def transposed(s):
-    rank = s.pick(1, 2, 2, 3)
-    groups, inputs, outputs = s.pick(
-        (1, s.channels(48), s.channels(48)), (2, 6, 16), (s.channels(33), 1, 1)
-    )
-    kernel = s.several(rank, 1, 2, 3, 4)
-    strides = s.several(rank, 1, 2, 2, 3) if rank < 3 else [1, 2, s.pick(1, 2)]
-    window = {
-        "strides": strides,
-        "dilations": s.several(rank, 1, 1, 1, 2),
-        "pads": [s.random.randrange((size + 1) // 2) for size in kernel * 2],
-        "output_padding": [s.random.randrange(stride) for stride in strides],
-    }
-    if s.pick(0, 0, 0, 1):
-        window = {
-            "strides": list(map(min, strides, kernel)),
-            "auto_pad": s.pick("SAME_UPPER", "SAME_LOWER"),
-        }
-    x, weights = (
-        s.either_layout(groups * inputs, [1] * rank),
-        s.weights(groups * inputs, outputs, *kernel),
-    )
-    y = s.op("ConvTranspose", x, weights, s.weights(groups * outputs), group=groups, **window)
-    return s.epilogue(y, groups * outputs, rank)
-
-
-@family
-def fed_weights(s):
-    inputs, outputs, (attributes, least) = s.channels(33), s.channels(65), s.window(2)
-    x, weights = s.image(inputs, least), s.input(outputs, inputs, *attributes["kernel_shape"])
-    return s.op("Conv", x, weights, s.input(outputs), **attributes)
-
-
-@family
-def inverted_residual(s):
-    """Chains of kernels, which may be fused into each other."""
-    narrow, wide, size, stride = s.channels(33), s.channels(), s.pick(3, 5), s.pick(1, 1, 2)
-    x = s.either_layout(narrow)
-    y = s.activation(s.conv(x, wide, narrow, 1, 1), "Clip")
-    y = s.conv(y, wide, 1, size, size, group=wide, pads=[size // 2] * 4, strides=[stride] * 2)
-    y = s.activation(y, "Clip")
-    if s.pick(0, 1):
-        squeezed = s.conv(s.op("GlobalAveragePool", y), wide, wide, 1, 1)
-        y = s.op("Mul", y, s.op("HardSigmoid", squeezed))
-    s.tolerance, y = 1e-4, s.conv(y, narrow, wide, 1, 1)
-    return s.op("Add", x, y) if stride == 1 else y
-
-
-@family
-def pool(s):
-    rank, op = s.pick(1, 2, 2, 2, 3), s.pick("MaxPool", "AveragePool")
-    attributes, least = s.window(rank, dilated=op == "MaxPool")
-    if "pads" in attributes:
-        attributes["ceil_mode"] = s.pick(0, 0, 1)
-        # A dilated window could otherwise hold nothing but padding.
-        least = list(map(max, least, attributes["dilations"]))
-    if op == "AveragePool":
-        attributes["count_include_pad"] = s.pick(0, 1)
-    return s.op(op, s.either_layout(s.channels(65), least), **attributes)
-
-
-@family
 def linear(s):
     depth, columns = s.pick(s.channels(), 300, 1030), s.pick(s.channels(), 200, 520)
     if s.pick(0, 1):
