@@ -7,7 +7,7 @@ import signal
 import threading
 import time
 import weakref
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import llvmlite.binding
@@ -112,7 +112,21 @@ def test_the_workers_of_an_idle_session_sleep(model, monkeypatch):
     assert states(workers) == {"S"}
 
 
+def in_a_new_process(check, *arguments):
+    """Here, what earlier tests left in the heap would move the resident size by itself."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        process.submit(check, *arguments).result()
+
+
 def test_memory_is_flat_over_runs_at_ever_new_sizes(session):
+    in_a_new_process(assert_flat_over_runs, session)
+
+
+def test_memory_and_files_are_flat_over_sessions(model, session):
+    in_a_new_process(assert_flat_over_sessions, model)
+
+
+def assert_flat_over_runs(session):
     def run(sizes):
         for size in sizes:
             session.run(None, {"image": np.ones((1, 3, 4 + size % 29, 4 + size % 31), np.float32)})
@@ -125,7 +139,7 @@ def test_memory_is_flat_over_runs_at_ever_new_sizes(session):
     assert resident_megabytes() - before < 2
 
 
-def test_memory_and_files_are_flat_over_sessions(model, session):
+def assert_flat_over_sessions(model):
     def open_and_end(count):
         closed = []
         for number in range(count):
