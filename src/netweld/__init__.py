@@ -8,6 +8,7 @@ from netweld.errors import NetweldError
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
+    from typing import Any
 
     import onnx
 
@@ -69,3 +70,12 @@ def compile(
     from netweld.pipeline.compile import compile_model
 
     return compile_model(model, threads, input_shapes, isa, winograd)
+
+
+def _unpickle(version: int, state: dict[str, Any]) -> Session:
+    """Stored pickles call this by name: it never moves, and reads every earlier version."""
+    from netweld.pipeline import pickles
+    from netweld.pipeline.compile import compile_model
+
+    source, options = pickles.restored(version, state)
+    return compile_model(source, **options)

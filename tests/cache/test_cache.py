@@ -15,7 +15,7 @@ from netweld.pipeline import generate
 from netweld.pipeline.cache import folder, keys
 from netweld.program import codec
 from netweld.program.checksum import MULTIPLIER, checksum
-from netweld.runtime import host
+from netweld.runtime import cores, host
 from netweld.runtime.session import Variant
 from tests.cli.models import save_conv_model, save_flatbuffer_model, save_model
 from tests.oracle import assert_agrees, run_ort
@@ -86,7 +86,7 @@ print(*sys.modules)"""
 
 
 def test_the_key_covers_options_machine_and_generator(model, builds, monkeypatch):
-    monkeypatch.setattr(host, "usable_cores", lambda: 2)
+    monkeypatch.setattr(cores, "usable_cores", lambda: 2)
     options = [{}, {"threads": 1}, {"winograd": False}, {"isa": "generic"}]
     options += [{"input_shapes": {"x": [size, 3, 9, 7]}} for size in (1, 2)]
     for each in options * 2:

@@ -16,7 +16,7 @@ import pytest
 
 import netweld
 from netweld.bench.demo_model import demo_model
-from netweld.runtime import executable, host
+from netweld.runtime import cores, executable
 from tests.oracle import assert_agrees, run_ort
 
 SHAPES = [(1, 3, 64, 64), (2, 3, 32, 48), (1, 3, 17, 23), (3, 3, 8, 8), (1, 3, 96, 40)]
@@ -98,7 +98,7 @@ def test_the_workers_of_an_idle_session_sleep(model, monkeypatch):
         files = (Path(f"/proc/self/task/{thread}/stat") for thread in threads)
         return {file.read_text().rpartition(")")[2].split()[0] for file in files}
 
-    monkeypatch.setattr(host, "usable_cores", lambda: 3)
+    monkeypatch.setattr(cores, "usable_cores", lambda: 3)
     session = netweld.compile(model)
     monkeypatch.setattr(session._main._pool, "_idle", {})
     before = set(os.listdir("/proc/self/task"))  # noqa: PTH208
@@ -214,27 +214,3 @@ def test_ctrl_c_stops_a_long_run_part_way_and_spoils_nothing(model, expected, mo
         signal.signal(signal.SIGINT, previous)
     assert len(calls) == 3
     call_at_mixed_sizes(session, expected, 0, 20)
-
-
-def test_threads_beyond_the_cores_are_not_started():
-    assert host.thread_count(10_000) == host.thread_count(None) <= len(os.sched_getaffinity(0))
-
-
-@pytest.mark.parametrize(
-    ("files", "cores"),
-    [
-        ({}, 64),
-        ({"cpu.max": "max 100000\n"}, 64),
-        ({"cpu.max": "400000 100000\n"}, 4),
-        ({"cpu.max": "10000 100000\n"}, 1),
-        ({"cpu/cpu.cfs_quota_us": "300000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 3),
-        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 64),
-    ],
-)
-def test_a_containers_quota_limits_the_threads(tmp_path, monkeypatch, files, cores):
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text(text)
-    monkeypatch.setattr(host, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(64))
-    assert host.thread_count(None) == host.thread_count(1000) == cores

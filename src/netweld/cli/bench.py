@@ -54,7 +54,7 @@ def bench(
 
     from netweld import formats
     from netweld.bench.race import race
-    from netweld.runtime.host import thread_count
+    from netweld.runtime.cores import thread_count
 
     with progress("Reading the model") as update:
         model = formats.load(source)

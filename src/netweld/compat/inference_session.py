@@ -75,7 +75,7 @@ class InferenceSession:
             netweld.optimize(path_or_bytes, input_shapes).save(options.optimized_model_filepath)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return InferenceSession, (self._source, self._used_options)
+        return InferenceSession, (self._source.portable(), self._used_options)
 
     def run(
         self,

@@ -6,16 +6,17 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral
 from time import thread_time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from netweld.errors import InputError
+from netweld.pipeline import pickles
 from netweld.pipeline.cache import entry, keys
 from netweld.pipeline.source import Source, snapshot
 from netweld.program.machine import Machine
 from netweld.program.program import Operator
-from netweld.runtime import host
+from netweld.runtime import cores, host
 from netweld.runtime.executable import Artifact, Executable
 from netweld.runtime.host_steps import HostFunction
 from netweld.runtime.native import LoadedCode
@@ -36,7 +37,11 @@ def _silent(activity: str) -> None:
 
 @dataclass(frozen=True)
 class Recipe:
-    """A model and its options as given. What `None` means is up to the machine that builds it."""
+    """A model and its options as given. What `None` means is up to the machine that builds it.
+
+    Pickles from version 0.1 hold `Session(recipe)` with these five fields, so any other field
+    needs a default.
+    """
 
     source: Source
     threads: int | None
@@ -45,7 +50,7 @@ class Recipe:
     winograd: bool
 
     def build(self, variant: Variant, progress: Progress = _silent) -> Executable:
-        threads = host.thread_count(self.threads)
+        threads = cores.thread_count(self.threads)
         machine = host.host_machine(host.runnable_isa(self.isa), threads)
         artifact = entry.load(self._key(machine, variant))
         if artifact is None:
@@ -57,7 +62,16 @@ class Recipe:
             )
             artifact = assemble(generated, machine, progress)
             self._save(artifact, machine, variant)
-        return Executable(artifact, threads, host.usable_cores(), _load_operator)
+        return Executable(artifact, threads, cores.usable_cores(), _load_operator)
+
+    def pickled(self) -> tuple[Any, ...]:
+        return pickles.reduced(
+            self.source,
+            threads=self.threads and int(self.threads),
+            input_shapes=self.input_shapes,
+            isa=self.isa,
+            winograd=self.winograd,
+        )
 
     def _key(self, machine: Machine, variant: Variant) -> str:
         options = self.input_shapes, self.winograd, variant
@@ -83,7 +97,7 @@ def compile_model(
     winograd: bool = True,
     progress: Progress = _silent,
 ) -> Session:
-    host.thread_count(threads)
+    cores.thread_count(threads)
     host.runnable_isa(isa)
     if not isinstance(winograd, bool | np.bool_):
         raise InputError(f"winograd must be True or False, not {winograd!r}")

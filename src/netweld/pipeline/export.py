@@ -12,7 +12,7 @@ from netweld.export.plan import plan_library
 from netweld.files import Content, write_together
 from netweld.pipeline.generate import generate, load_operator
 from netweld.program.machine import Machine
-from netweld.runtime import host
+from netweld.runtime import cores, host
 from netweld.runtime.session import Variant
 from netweld.shapes import InputShapes
 
@@ -46,7 +46,7 @@ def export(
 
 def _machine(isa: str | None, threads: int | None) -> Machine:
     """This host's caches say nothing about a CPU with another ISA."""
-    chosen, count = host.named_isa(isa), threads or host.usable_cores()
+    chosen, count = host.named_isa(isa), threads or cores.usable_cores()
     is_like_host = chosen.name in host.runnable_isas()
     return host.host_machine(chosen, count) if is_like_host else Machine(chosen, count)
 

@@ -12,7 +12,7 @@ import weakref
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from netweld.errors import InputError, ModelError, UnsupportedError
 from netweld.pipeline.cache import folder, keys
@@ -30,7 +30,10 @@ _PICKLED_BYTES = 1 << 30
 
 @dataclass(frozen=True)
 class MemorySource:
-    """`data` holds the external data files, by their location."""
+    """`data` holds the external data files, by their location.
+
+    Pickles from version 0.1 call this class, and `snapshot`, by name.
+    """
 
     content: bytes
     data: dict[str, bytes]
@@ -53,6 +56,9 @@ class MemorySource:
 
     def data_is_unchanged(self) -> bool:
         return True
+
+    def portable(self) -> MemorySource:
+        return self
 
 
 class _File:
@@ -150,11 +156,10 @@ class FileSource:
         data = {location: file.read() for location, file in self._data.items()}
         return MemorySource(self._model.read(), data, self.digest)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        if sum(file.size for file in (self._model, *self._data.values())) > _PICKLED_BYTES:
-            return snapshot, (self._model.path,)
-        copy = self._in_memory()
-        return MemorySource, (copy.content, copy.data, copy.digest)
+    def portable(self) -> MemorySource | Path:
+        """What to send to another process."""
+        size = sum(file.size for file in (self._model, *self._data.values()))
+        return self._model.path if size > _PICKLED_BYTES else self._in_memory()
 
 
 Source = MemorySource | FileSource

@@ -1,12 +1,9 @@
-"""What this machine has: its vector ISA, its caches, and the cores this process may use."""
+"""What this machine has: its vector ISA and its caches."""
 
-import math
-import os
 import platform
 import sys
 from contextlib import suppress
 from functools import cache
-from numbers import Integral
 from pathlib import Path
 
 import llvmlite.binding as llvm
@@ -22,7 +19,6 @@ _FEATURES = {
     "avx2": _AVX2,
     "neon": (),
 }
-_CGROUPS = Path("/sys/fs/cgroup")
 
 
 def architecture() -> str:
@@ -55,33 +51,6 @@ def runnable_isa(name: str | None) -> Isa:
     if isa.name not in runnable_isas():
         raise UnsupportedError(f"this CPU cannot run {name}; it runs {', '.join(runnable_isas())}")
     return isa
-
-
-def _quota() -> float:
-    """The cores' worth of time that this process's control groups allow."""
-    texts = []
-    with suppress(OSError):
-        own = Path(Path("/proc/self/cgroup").read_text().rpartition("::")[2].strip().lstrip("/"))
-        limits = (_CGROUPS / group / "cpu.max" for group in (own, *own.parents))
-        texts = [limit.read_text().split() for limit in limits if limit.exists()]
-    with suppress(OSError):
-        texts.append([(_CGROUPS / f"cpu/cpu.cfs_{n}_us").read_text() for n in ("quota", "period")])
-    shares = [int(quota) / int(period) for quota, period in texts if quota.strip().isdigit()]
-    return min(shares, default=math.inf)
-
-
-def usable_cores() -> int:
-    linux = sys.platform == "linux"
-    cores = len(os.sched_getaffinity(0)) if linux else os.cpu_count() or 1
-    return max(round(min(cores, _quota())), 1)
-
-
-def thread_count(wanted: int | None) -> int:
-    """Threads beyond the cores would only take turns, so they are not started."""
-    is_number = isinstance(wanted, Integral) and not isinstance(wanted, bool)
-    if wanted is not None and not (is_number and wanted >= 1):
-        raise InputError(f"threads must be a whole number from 1 up, or None, not {wanted!r}")
-    return usable_cores() if wanted is None else min(int(wanted), usable_cores())
 
 
 @cache

@@ -43,9 +43,10 @@ _MAIN = Variant()
 
 
 class Builder(Protocol):
-    """Pickles by model and options."""
-
     def build(self, variant: Variant) -> Executable: ...
+
+    def pickled(self) -> tuple[Any, ...]:
+        """What a session of this model and these options reduces to."""
 
 
 @dataclass(frozen=True)
@@ -139,8 +140,8 @@ class Session:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def __reduce__(self) -> tuple[type["Session"], tuple[Builder]]:
-        return Session, (self._opened()[0],)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._opened()[0].pickled()
 
     def _opened(self) -> tuple[Builder, Executable]:
         builder, main = self._builder, self._main
