@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from netweld.codegen import transcendental
 from netweld.codegen.function import Function, Point
-from netweld.codegen.values import Value, literal
+from netweld.codegen.values import Int, Value, literal
 from netweld.dims import Dim
 from netweld.program.expression import Expr
 from netweld.program.kernels import Kernel
@@ -102,6 +102,8 @@ OPERATIONS: dict[str, Emitter] = {
     "add": _instruction("fadd contract", "add"),
     "sub": _instruction("fsub contract", "sub"),
     "mul": _instruction("fmul contract", "mul"),
+    # Never fused with an addition, so that every ISA rounds alike.
+    "rounded_mul": _instruction("fmul", "mul"),
     "div": _divide,
     "remainder": lambda f, a, b: f.op("srem", a, _harmless_divisor(f, b)),
     "neg": _negative,
@@ -180,6 +182,17 @@ def _number(f: Function, term: Expr) -> Value:
     return literal(term.number, term.dtype)
 
 
+def _position(f: Function, view: View, point: Point) -> Value:
+    def typed(number: Int) -> Value:
+        return _cast(f, f.value(number), view.dtype)
+
+    first, axis = typed(f.distance(view, point) + f.size(view.offset)), point.axis
+    if axis is None or view.shape[axis] == 1 or view.strides[axis] == 0:
+        return first
+    steps = f.op("mul", f.lane_numbers(view.dtype), typed(f.size(view.strides[axis])))
+    return f.op("add", first, steps)
+
+
 def _streams(f: Function, pixel_axes: Sequence[int], views: list[View]) -> list[View]:
     return [
         view
@@ -208,7 +221,9 @@ class Formula:
         values: dict[Expr, Value] = {}
         for term in self.terms:
             args = [values[arg] for arg in term.args]
-            if term.view is not None:
+            if term.view is not None and term.op == "position":
+                value = _position(f, term.view, point)
+            elif term.view is not None:
                 value = f.read(term.view, point, *args)
             elif term.op == "constant":
                 value = _number(f, term)

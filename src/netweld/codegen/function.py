@@ -81,6 +81,11 @@ class Function(VectorCode):
         return self._pointers[address]
 
     def address(self, view: View, point: Point) -> Value:
+        distance = self.distance(view, point)
+        return self.advance(self.start(view), distance, view.dtype)
+
+    def distance(self, view: View, point: Point) -> Int:
+        """In elements, from the view's first."""
         offset: Int = 0
         merged: Sequence[int] = ()
         if point.merged and (stride := view.merged_stride(point.merged[0])) is not None:
@@ -95,7 +100,7 @@ class Function(VectorCode):
                 offset += coordinate // self.lanes * step + coordinate % self.lanes
             else:
                 offset += coordinate * step
-        return self.advance(self.start(view), offset, view.dtype)
+        return offset
 
     def _access(
         self, view: View, point: Point, shift: Value | None = None

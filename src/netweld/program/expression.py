@@ -1,6 +1,6 @@
 """Elementwise expressions: the body of a fused loop, and the epilogue of every other kernel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 
 from netweld.dims import Size
@@ -14,6 +14,7 @@ class Expr:
     Besides arithmetic, `op` is one of:
     - `load`: the element of `view`, which has the shape of the output;
     - `take`: the element `args[0]` places past that one;
+    - `position`: how many elements into its buffer that one lies; nothing is read;
     - `constant`: `number`, which may be a size known only at binding;
     - `result`: what the kernel itself computed, the `number`-th thing if there are several;
     - `checked`: `args[0]` as an index into `number` entries; out of range, the run fails.
@@ -64,6 +65,14 @@ class Expr:
                 ordered[pending.pop()] = None
         return list(ordered)
 
+    def form(self) -> Hashable:
+        """Equal for expressions that compute the same in the same way."""
+        places = {term: place for place, term in enumerate(self.terms())}
+        # As text, because 0.0 equals -0.0.
+        return tuple(
+            (t.op, t.dtype, t.view, repr(t.number), *map(places.get, t.args)) for t in places
+        )
+
     def views(self) -> list[View]:
         return [term.view for term in self.terms() if term.view is not None]
 
@@ -87,6 +96,11 @@ def load(view: View) -> Expr:
 
 def take(view: View, offset: Expr) -> Expr:
     return Expr("take", view.dtype, (offset,), view)
+
+
+def position(view: View) -> Expr:
+    """Being a view's, a position follows its axes through every reshaping of the loop."""
+    return Expr("position", view.dtype, view=view)
 
 
 def constant(number: float | Size, dtype: str = "float32") -> Expr:
