@@ -10,12 +10,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from netweld.dims import ceil_div
-from netweld.lower.accesses import Access, accesses, meet_by_pixel, pixel_step, with_views
+from netweld.lower.accesses import meet_by_pixel, pixel_step
 from netweld.lower.schedule.bands import plan_band, retiled, runs_of_pixels, suits_bands
 from netweld.lower.schedule.setting import Setting
 from netweld.lower.steps import count_users, kernel_of, merged
 from netweld.program.kernels import Chain, Gemm, Kernel, Map, Reduce, Shuffle, Sliding
 from netweld.program.program import Step
+from netweld.program.roles import Access, accesses, with_views
 from netweld.program.view import View, block_stride, replaced
 
 _MAX_PARTS = 6

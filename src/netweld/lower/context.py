@@ -3,8 +3,6 @@
 from collections import ChainMap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
 
 import onnx_ir as ir
 
@@ -15,8 +13,8 @@ from netweld.graph.query import Array, constant_array, constant_tensor, describe
 from netweld.lower import layouts
 from netweld.lower.channels import Channels, Pick, as_slice
 from netweld.lower.memory import Memory
-from netweld.lower.op import Item, Op
-from netweld.lower.schedule.loops import schedule_shuffle
+from netweld.lower.op import Item, Op, Work
+from netweld.lower.schedule.loops import Shuffling
 from netweld.lower.schedule.setting import Setting
 from netweld.program.expression import Expr, load, result
 from netweld.program.program import Guard, HostStep, Port, Table
@@ -170,15 +168,29 @@ class Context:
         return replace(channels, name=self.node.op_type, origins=origins(self.node))
 
     def emit(
-        self, output: View, formula: Expr, name: str | None = "", blocked: bool = False, **rest: Any
+        self,
+        output: View,
+        formula: Expr,
+        name: str | None = "",
+        *,
+        work: Work | None = None,
+        vector_axis: int | None = None,
+        blocked: bool = False,
     ) -> View:
         """Add an op. It counts as the node, or as `name` if given, or not at all if None."""
         label = name or self.node.op_type
         if (blocked or output.blocked is not None) and "." not in label:
             label = f"nchwc.{label}"
         counts_as = None if name is None else object() if name else self.node
-        self.items.append(Op(label, origins(self.node), counts_as, output, formula, **rest))
+        op = Op(label, origins(self.node), counts_as, output, formula, work, vector_axis)
+        self.items.append(op)
         return output
+
+    def relabel(self, name: str | None = None, origins: tuple[str, ...] = ()) -> None:
+        """Change how the profile shows the last op."""
+        op = self.items[-1]
+        assert isinstance(op, Op)
+        self.items[-1] = replace(op, name=name or op.name, origins=origins or op.origins)
 
     def _once(self, key: object, make: Callable[[], View]) -> View:
         if key not in self._made:
@@ -241,21 +253,16 @@ class Context:
             if (flat := as_slice(picks, tensor.axis)) is None:
                 shape = (*tensor.before, len(picks), *tensor.after)
                 flat = self.memory.allocate(tensor.dtype, shape, blocked=tensor.axis)
-                self.shuffle(flat, picks, tensor.name).origins = tensor.origins or origins(
-                    self.node
-                )
+                self.shuffle(flat, picks, tensor.name)
+                self.relabel(origins=tensor.origins)
             return self.reshaped(flat, tensor.shape)
 
         return self._once(tensor, gather)
 
-    def shuffle(self, output: View, picks: Sequence[Pick], name: str | None = "") -> Op:
+    def shuffle(self, output: View, picks: Sequence[Pick], name: str | None = "") -> None:
         sources = list(dict.fromkeys(pick[0] for pick in picks if pick))
         numbered = tuple(pick and (sources.index(pick[0]), pick[1]) for pick in picks)
-        schedule = partial(schedule_shuffle, self.setting, numbered)
-        self.emit(output, result(0, output.dtype), name, sources=sources, schedule=schedule)
-        op = self.items[-1]
-        assert isinstance(op, Op)
-        return op
+        self.emit(output, result(0, output.dtype), name, work=Shuffling(tuple(sources), numbered))
 
     def table(
         self, function: str, arguments: Sequence[Size | float | str], dtype: str, shape: Shape

@@ -11,6 +11,7 @@ from dataclasses import replace
 from netweld.lower.layouts import suits, translation, vector_axis
 from netweld.lower.memory import Memory
 from netweld.lower.op import Item, Op, buffers_read, buffers_written
+from netweld.lower.schedule.convolution import Convolution
 from netweld.program.expression import Expr
 from netweld.program.program import Guard
 from netweld.program.view import View
@@ -48,61 +49,77 @@ def _substituted(formula: Expr, buffer: int, value: Expr) -> Expr | None:
 
 
 class _Fusion:
+    """Items go by their place in the list. One that has been taken in leaves None there."""
+
     def __init__(self, items: list[Item], results: set[int], memory: Memory) -> None:
         self.results, self.memory = results, memory
-        self.position = {id(item): number for number, item in enumerate(items)}
+        self.items: list[Item | None] = list(items)
         self.readers: dict[int, set[int]] = defaultdict(set)
-        self.writers: dict[int, list[Item]] = defaultdict(list)
-        self.absorbed: set[int] = set()
-        for item in items:
+        self.writers: dict[int, list[int]] = defaultdict(list)
+        for place, item in enumerate(items):
             for buffer in buffers_read(item):
-                self.readers[buffer].add(id(item))
+                self.readers[buffer].add(place)
             for buffer in buffers_written(item):
-                self.writers[buffer].append(item)
+                self.writers[buffer].append(place)
 
-    def private_producer(self, buffer: int, reader: Op) -> Op | None:
+    def op(self, place: int) -> Op:
+        op = self.items[place]
+        assert isinstance(op, Op)
+        return op
+
+    def private_producer(self, buffer: int, reader: int) -> int | None:
         if buffer in self.results or self.memory.regions[buffer].joined:
             return None
         writers = self.writers[buffer]
-        if len(writers) != 1 or self.readers[buffer] != {id(reader)}:
+        if len(writers) != 1 or self.readers[buffer] != {reader}:
             return None
-        return writers[0] if isinstance(writers[0], Op) else None
+        producer = self.items[writers[0]]
+        # One that writes more must stay where it is, ahead of the readers of the rest.
+        is_single = isinstance(producer, Op) and buffers_written(producer) == {buffer}
+        return writers[0] if is_single else None
 
-    def candidates(self, op: Op) -> list[tuple[Op, View]]:
+    def candidates(self, place: int) -> list[tuple[int, View]]:
         """Producers that the formula reads through one view only, the latest first."""
         uses: dict[int, set[View | None]] = defaultdict(set)
-        for term in op.formula.terms():
+        for term in self.op(place).formula.terms():
             if term.view is not None:
                 uses[term.view.buffer].add(term.view if term.op == "load" else None)
         found = [
             (producer, view)
             for buffer, (view, *others) in uses.items()
-            if view and not others and (producer := self.private_producer(buffer, op))
+            if view and not others
+            if (producer := self.private_producer(buffer, place)) is not None
         ]
-        return sorted(found, key=lambda pair: -self.position[id(pair[0])])
+        return sorted(found, key=lambda pair: -pair[0])
 
-    def absorb(self, op: Op, producer: Op) -> None:
-        self.absorbed.add(id(producer))
-        op.origins = tuple(dict.fromkeys((*producer.origins, *op.origins)))
+    def absorb(self, place: int, earlier: int, merged: Op) -> None:
+        producer = self.op(earlier)
+        origins = tuple(dict.fromkeys((*producer.origins, *self.op(place).origins)))
+        self.items[earlier], self.items[place] = None, replace(merged, origins=origins)
         for buffer in buffers_read(producer):
-            self.readers[buffer].discard(id(producer))
-            self.readers[buffer].add(id(op))
+            self.readers[buffer].discard(earlier)
+            self.readers[buffer].add(place)
 
-    def inline_loop(self, op: Op) -> bool:
-        for producer, view in self.candidates(op):
-            if producer.schedule or not (translate := translation(producer.output, view)):
+    def inline_loop(self, place: int) -> bool:
+        op = self.op(place)
+        for earlier, view in self.candidates(place):
+            producer = self.op(earlier)
+            if producer.work or not (translate := translation(producer.output, view)):
                 continue
             inlined = _translated(producer.formula, translate, vector_axis(op.output))
             if inlined and (merged := _substituted(op.formula, view.buffer, inlined)):
                 if op.formula.op == "load":
-                    op.name, op.counts_as = producer.name, producer.counts_as or op.counts_as
-                op.formula = merged
-                self.absorb(op, producer)
+                    op = replace(
+                        op, name=producer.name, counts_as=producer.counts_as or op.counts_as
+                    )
+                self.absorb(place, earlier, replace(op, formula=merged))
                 return True
         return False
 
-    def become_epilogue(self, op: Op) -> None:
-        for producer, view in self.candidates(op):
+    def become_epilogue(self, place: int) -> None:
+        op = self.op(place)
+        for earlier, view in self.candidates(place):
+            producer = self.op(earlier)
             axis = producer.vector_axis
             if axis is None or not (translate := translation(view, producer.output)):
                 continue
@@ -110,34 +127,30 @@ class _Fusion:
             if not output or not formula or not suits(output, axis):
                 continue
             if merged := _substituted(formula, view.buffer, producer.formula):
-                self.absorb(op, producer)
-                vars(op).update(
-                    vars(replace(producer, output=output, formula=merged, origins=op.origins))
-                )
+                self.absorb(place, earlier, replace(producer, output=output, formula=merged))
                 return
 
-    def take_prologue(self, op: Op) -> None:
-        source = op.sources[0]
-        producer = self.private_producer(source.buffer, op)
-        if producer is None or producer.schedule or producer.formula.op == "load":
+    def take_prologue(self, place: int, work: Convolution) -> None:
+        op, source = self.op(place), work.source
+        earlier = self.private_producer(source.buffer, place)
+        if earlier is None or (producer := self.op(earlier)).work or producer.formula.op == "load":
             return
         if any(view.buffer == source.buffer for view in op.formula.views()):
             return
         translate = translation(producer.output, source)
         if translate and (prologue := _translated(producer.formula, translate, source.blocked)):
-            self.absorb(op, producer)
-            op.prologue = prologue
+            self.absorb(place, earlier, replace(op, work=replace(work, prologue=prologue)))
 
 
 def fuse(items: list[Item], results: set[int], memory: Memory) -> list[Item]:
-    fusion = _Fusion(items, results, memory)
-    ops = [item for item in reversed(items) if isinstance(item, Op)]
-    for op in ops:
-        if op.schedule is None and id(op) not in fusion.absorbed:
-            while fusion.inline_loop(op):
+    fusion, places = _Fusion(items, results, memory), range(len(items) - 1, -1, -1)
+    for place in places:
+        if isinstance(op := fusion.items[place], Op) and op.work is None:
+            while fusion.inline_loop(place):
                 pass
-            fusion.become_epilogue(op)
-    for op in ops:
-        if op.takes_prologue and id(op) not in fusion.absorbed:
-            fusion.take_prologue(op)
-    return [item for item in items if id(item) not in fusion.absorbed]
+            fusion.become_epilogue(place)
+    for place in places:
+        work = op.work if isinstance(op := fusion.items[place], Op) else None
+        if isinstance(work, Convolution) and work.takes_prologue:
+            fusion.take_prologue(place, work)
+    return [item for item in fusion.items if item is not None]

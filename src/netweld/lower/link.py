@@ -5,17 +5,16 @@ from collections import Counter, defaultdict
 from netweld.errors import UnsupportedError
 from netweld.graph.query import Array
 from netweld.limits import MAX_TENSOR_BYTES
-from netweld.lower.accesses import accesses
 from netweld.lower.chains import chained
-from netweld.lower.op import Op, buffers_read, buffers_written
+from netweld.lower.op import Op, buffers_read, buffers_written, scheduled
 from netweld.lower.reuse import overwrite_inputs
-from netweld.lower.schedule.loops import schedule_loop
 from netweld.lower.schedule.pools import with_pools_fused
 from netweld.lower.schedule.setting import Setting
 from netweld.lower.steps import kernel_of
 from netweld.lower.walk import Draft
 from netweld.program.arrays import LINE_BYTES, aligned_bytes, whole_lines
 from netweld.program.program import Block, Branch, Buffer, HostStep, Stage, Step
+from netweld.program.roles import accesses
 
 
 class Linker:
@@ -35,10 +34,7 @@ class Linker:
         if op.counts_as is not None and op.counts_as not in self._counted:
             self._counted.add(op.counts_as)
             self.op_counts[op.name] += 1
-        parts = (
-            op.schedule(op) if op.schedule else [schedule_loop(self.setting, op.output, op.formula)]
-        )
-        for part in parts:
+        for part in scheduled(op, self.setting):
             stage.steps.append(
                 Step(
                     op.name,
@@ -64,8 +60,9 @@ class Linker:
             last_read.update(dict.fromkeys(roots, stage))
             if isinstance(item, Op):
                 self._add_op(item, stage)
-                made.setdefault(self.memory.root(item.output.buffer)[0], stage)
-                last_read[self.memory.root(item.output.buffer)[0]] = stage
+                for buffer in sorted(buffers_written(item)):
+                    made.setdefault(self.memory.root(buffer)[0], stage)
+                    last_read[self.memory.root(buffer)[0]] = stage
                 continue
             self._use(buffers_read(item) | buffers_written(item), None)
             if not isinstance(item, HostStep) or item.at_binding:

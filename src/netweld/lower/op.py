@@ -1,12 +1,15 @@
 """Native work between lowering and scheduling: it may still take in its neighbours."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import singledispatch
+from typing import Annotated
 
 from netweld.dims import Size
+from netweld.lower.schedule.setting import Setting
 from netweld.program.expression import Expr
 from netweld.program.kernels import Kernel
 from netweld.program.program import Guard, HostStep
+from netweld.program.roles import Role, accesses
 from netweld.program.view import View
 
 
@@ -24,41 +27,52 @@ class Scheduled:
     chosen: Size = 1
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True)
+class Work:
+    """What an op computes, with no choice made yet. Each kind has a subclass and a scheduler.
+
+    What it reads and what more it writes follow from its fields: see `program/roles.py`.
+    """
+
+
+@dataclass(frozen=True, eq=False)
 class Op:
     """Writes `formula` at every position of `output`.
 
-    Without `schedule` that is all. With it, the op computes results from `sources` for the formula
-    to use, and if they come as vectors along `vector_axis`, it can take in what reads its output.
+    Without `work` that is all. With it, the op computes results for the formula to use, and if
+    they come as vectors along `vector_axis`, it can take in what reads its output.
     Ops with equal `counts_as` are one node of the compiled graph; None is a part of another.
     """
 
     name: str
     origins: tuple[str, ...]
-    counts_as: object
-    output: View
+    counts_as: Annotated[object, Role.UNTOUCHED]
+    output: Annotated[View, Role.WRITTEN]
     formula: Expr
-    sources: list[View] = field(default_factory=list)
-    schedule: Callable[["Op"], list[Scheduled]] | None = None
+    work: Work | None = None
     vector_axis: int | None = None
-    takes_prologue: bool = False
-    prologue: Expr | None = None
-
-    def reads(self) -> list[View]:
-        sources = self.prologue.views() if self.prologue else self.sources
-        return [*sources, *self.formula.views()]
 
 
 Item = Op | HostStep | Guard
 
 
+@singledispatch
+def scheduler(work: Work | None, op: Op, setting: Setting) -> list[Scheduled]:
+    """The kernels for an op. A kind of work adds its own function, with `@scheduler.register`."""
+    raise NotImplementedError(type(work))
+
+
+def scheduled(op: Op, setting: Setting) -> list[Scheduled]:
+    return scheduler(op.work, op, setting)
+
+
 def buffers_read(item: Item) -> set[int]:
     if isinstance(item, Op):
-        return {view.buffer for view in item.reads()}
+        return {access.view.buffer for access in accesses(item) if not access.writes}
     return {port.buffer for port in item.inputs} if isinstance(item, HostStep) else set()
 
 
 def buffers_written(item: Item) -> set[int]:
     if isinstance(item, Op):
-        return {item.output.buffer}
+        return {access.view.buffer for access in accesses(item) if access.writes}
     return {port.buffer for port in item.outputs if port} if isinstance(item, HostStep) else set()

@@ -6,10 +6,11 @@ That memory is in the cache already, so the stores need not fetch it.
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from netweld.lower.accesses import accesses, meet_by_pixel, parts
+from netweld.lower.accesses import meet_by_pixel, parts
 from netweld.lower.layouts import same_strides
 from netweld.lower.memory import Memory
 from netweld.program.kernels import Chain, Gemm, Kernel, Map, Sliding, Winograd
+from netweld.program.roles import accesses
 from netweld.program.view import View
 
 

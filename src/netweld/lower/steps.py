@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from netweld.dims import Size
-from netweld.lower.accesses import accesses
 from netweld.lower.memory import Memory
 from netweld.program.kernels import Kernel
 from netweld.program.program import Step
+from netweld.program.roles import accesses
 
 
 def kernel_of(step: Step) -> Kernel:

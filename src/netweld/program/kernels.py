@@ -2,12 +2,15 @@
 
 A kernel's work is a grid of tasks. Tasks write disjoint parts of the output and each sum is made
 within one task, so no result depends on which thread ran what. Channels are the last axis.
+What a kernel reads and writes follows from the roles of its fields: see `roles.py`.
 """
 
 from dataclasses import dataclass
+from typing import Annotated
 
 from netweld.dims import Size
 from netweld.program.expression import Expr
+from netweld.program.roles import Role
 from netweld.program.view import View
 from netweld.program.winograd import Scheme
 
@@ -50,8 +53,8 @@ class Tile:
 
 @dataclass(frozen=True)
 class Kernel:
-    output: View
-    formula: Expr
+    output: Annotated[View, Role.WRITTEN | Role.LOCAL]
+    formula: Annotated[Expr, Role.LOCAL]
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,7 @@ class Transpose(Kernel):
 class Shuffle(Kernel):
     """Channel `c` is channel `picks[c][1]` of `sources[picks[c][0]]`, or zero for None."""
 
-    sources: tuple[View, ...]
+    sources: Annotated[tuple[View, ...], Role.LOCAL]
     picks: tuple[tuple[int, int] | None, ...]
     nest: Nest
 
@@ -83,7 +86,7 @@ class Pass:
     """One sweep of a reduction. `spill` leaves each term in the output, for the formula."""
 
     op: str
-    term: Expr
+    term: Annotated[Expr, Role.LOCAL]
     spill: bool = False
 
 
@@ -102,6 +105,10 @@ class Reduce(Kernel):
     nest: Nest
 
 
+def _source_role(gemm: "Gemm") -> Role:
+    return Role.UNTOUCHED if gemm.prologue else Role.LOCAL if gemm.is_pointwise else Role.READ
+
+
 @dataclass(frozen=True)
 class Gemm(Kernel):
     """Convolution or matrix product over axes (*outer, *pixels, channels), a window per pixel axis.
@@ -115,7 +122,7 @@ class Gemm(Kernel):
     A last block that is at most half full takes `fold` input channels at once, in its spare lanes.
     """
 
-    source: View
+    source: Annotated[View, _source_role]
     weights: View
     packed: bool
     windows: tuple[Window, ...]
@@ -126,7 +133,7 @@ class Gemm(Kernel):
     by_rows: bool
     is_large: bool
     prefetch: int = 0
-    prologue: Expr | None = None
+    prologue: Annotated[Expr | None, Role.LOCAL] = None
     fold: int = 1
 
     @property
@@ -157,7 +164,7 @@ class Winograd(Kernel):
     longest_band: int
     is_large: bool
     prefetch: int = 0
-    pooled: View | None = None
+    pooled: Annotated[View | None, Role.WRITTEN] = None
     keeps_output: bool = True
 
 
@@ -189,7 +196,7 @@ class Gates:
     source: View
     weights: View
     count: int
-    stores: tuple[tuple[View, Expr], ...]
+    stores: Annotated[tuple[tuple[View, Expr], ...], Role.WRITTEN | Role.LOCAL]
 
 
 @dataclass(frozen=True)
@@ -209,6 +216,8 @@ class Chain(Kernel):
     with its floats per pixel step and in all.
     """
 
+    output: Annotated[View, Role.UNTOUCHED]
+    formula: Annotated[Expr, Role.UNTOUCHED]
     parts: tuple[Kernel, ...]
     outer: Size
     pixels: Size

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import onnx_ir as ir
@@ -11,11 +10,10 @@ from netweld.dims import product
 from netweld.graph.query import attribute, constant_array, input_at
 from netweld.lower.channels import MAX_CHANNELS, Channels, Pick
 from netweld.lower.context import Context, need, static
-from netweld.lower.op import Op
 from netweld.lower.operands import operand, per_channel
 from netweld.lower.ops.padding import padded_with
 from netweld.lower.registry import lowers
-from netweld.lower.schedule.convolution import Phase, schedule_phases
+from netweld.lower.schedule.convolution import Convolution, Phase
 from netweld.lower.schedule.packing import Filters
 from netweld.lower.windows import geometry
 from netweld.program.expression import constant, result
@@ -70,21 +68,10 @@ def emit_phases(
     output, formula = context.memory.allocate("float32", shape, blocked=1), result()
     if bias is not None:
         formula += operand(context, per_channel(context, bias, shape), output)
-    first = phases[0]
-    groups = len(first.weights.array) if isinstance(first.weights, Filters) else 1
-    runtime_weights = [first.weights] if isinstance(first.weights, View) else []
-    pointwise = len(phases) == 1 and not first.padded and set(first.windows) == {Window()}
-    context.emit(
-        output,
-        formula,
-        sources=[source, *runtime_weights],
-        schedule=partial(schedule_phases, context.setting, phases, sliding),
-        vector_axis=1,
-        takes_prologue=pointwise and groups == 1 and source.blocked == 1 and not runtime_weights,
-    )
-    op = context.items[-1]
-    if sliding and isinstance(op, Op) and isinstance(first.weights, Filters):
-        op.name = "nchwc.DepthwiseConv" if first.weights.array.shape[2] == 1 else op.name
+    context.emit(output, formula, work=Convolution(source, tuple(phases), sliding), vector_axis=1)
+    weights = phases[0].weights
+    if sliding and isinstance(weights, Filters) and weights.array.shape[2] == 1:
+        context.relabel("nchwc.DepthwiseConv")
     return output
 
 

@@ -9,10 +9,9 @@ import onnx_ir as ir
 
 from netweld.graph.query import attribute, input_at
 from netweld.lower.context import Context, need
-from netweld.lower.op import Op, Scheduled
 from netweld.lower.operands import is_read, operand, output_for, source
 from netweld.lower.registry import lowers
-from netweld.lower.schedule.loops import schedule_loop
+from netweld.lower.schedule.loops import OwnLoop
 from netweld.program.expression import Expr, Operand, constant, where
 
 Build = Callable[..., Expr]
@@ -35,11 +34,7 @@ def define_formula(
     output = output_for(context, present, context.output_shape, context.dtype(node.outputs[0]))
     formula = build(node, *(given and operand(context, given, output) for given in sources))
     need(formula.dtype == output.dtype)
-
-    def own_loop(op: Op) -> list[Scheduled]:
-        return [schedule_loop(context.setting, op.output, op.formula)]
-
-    context.define(context.emit(output, formula, schedule=own_loop if alone else None))
+    context.define(context.emit(output, formula, work=OwnLoop() if alone else None))
 
 
 def formula(op_type: str, dtypes: tuple[str, ...], build: Build, unless: str = "") -> None:

@@ -5,13 +5,11 @@ import onnx_ir as ir
 from netweld.graph.query import attribute, constant_array, input_at
 from netweld.lower.context import Context, need
 from netweld.lower.layouts import suits
-from netweld.lower.op import Op, Scheduled
 from netweld.lower.operands import operand, source
 from netweld.lower.registry import lowers
 from netweld.lower.schedule.packing import Filters
-from netweld.lower.schedule.products import Product, schedule_product
+from netweld.lower.schedule.products import MatrixProduct
 from netweld.program.expression import Expr, result
-from netweld.program.kernels import Window
 from netweld.program.view import Shape, View
 
 # With more rows than this, copying the right operand into compact blocks pays for itself.
@@ -28,17 +26,7 @@ def times_constant(
 ) -> None:
     need(filters.array.size)
     left = context.taken_as(left, (*output.shape[:-1], filters.array.shape[2]))
-
-    def grouped(view: View) -> View:
-        return view.with_axis(0)
-
-    def schedule(op: Op) -> list[Scheduled]:
-        windows = (Window(),) * (output.rank - 1)
-        epilogue = op.formula.with_views(grouped)
-        job = Product(grouped(left), filters, windows, False, grouped(op.output), epilogue)
-        return schedule_product(context.setting, job)
-
-    context.emit(output, formula, sources=[left], schedule=schedule, vector_axis=output.rank - 1)
+    context.emit(output, formula, work=MatrixProduct(left, filters), vector_axis=output.rank - 1)
 
 
 def times_tensor(context: Context, left: View, right: View, output: View, formula: Expr) -> None:
@@ -50,12 +38,7 @@ def times_tensor(context: Context, left: View, right: View, output: View, formul
     right = context.taken_as(right, (*right.shape[:-2], depth, columns))
     left = context.broadcast(left, (*batch, rows, depth))
     right = context.broadcast(right, (*batch, depth, columns))
-
-    def schedule(op: Op) -> list[Scheduled]:
-        job = Product(left, right, (Window(),), False, op.output, op.formula)
-        return schedule_product(context.setting, job)
-
-    context.emit(output, formula, sources=[left, right], schedule=schedule, vector_axis=last)
+    context.emit(output, formula, work=MatrixProduct(left, right), vector_axis=last)
 
 
 def _output(context: Context, left: View, shape: Shape) -> View:

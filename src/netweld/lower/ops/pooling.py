@@ -8,9 +8,8 @@ import onnx_ir as ir
 from netweld.dims import Size
 from netweld.graph.query import attribute
 from netweld.lower.context import Context, need
-from netweld.lower.op import Op, Scheduled
 from netweld.lower.registry import lowers
-from netweld.lower.schedule.loops import schedule_sliding
+from netweld.lower.schedule.loops import Pooling
 from netweld.lower.windows import geometry
 from netweld.program.expression import Expr, constant, result
 from netweld.program.kernels import Window
@@ -51,11 +50,6 @@ def lower_pool(context: Context, node: ir.Node) -> None:
     kind, formula = "max", result()
     if node.op_type == "AveragePool":
         kind, formula = "sum", formula / _divisor(context, node, source, windows, ends)
-
-    def schedule(op: Op) -> list[Scheduled]:
-        return [schedule_sliding(context.setting, kind, source, op.output, op.formula, windows)]
-
     output = context.memory.allocate("float32", shape, blocked=1)
-    context.define(
-        context.emit(output, formula, sources=[source], schedule=schedule, vector_axis=1)
-    )
+    work = Pooling(kind, source, tuple(windows))
+    context.define(context.emit(output, formula, work=work, vector_axis=1))

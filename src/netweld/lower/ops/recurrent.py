@@ -6,7 +6,6 @@ The states have one step more, for the initial ones.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import onnx_ir as ir
@@ -17,7 +16,7 @@ from netweld.lower.ops.elementwise import sigmoid
 from netweld.lower.ops.matmul import as_left_operand, times_constant
 from netweld.lower.registry import lowers
 from netweld.lower.schedule.packing import Filters
-from netweld.lower.schedule.recurrence import Recalling, schedule_recurrence
+from netweld.lower.schedule.recurrence import Recalling, Recurring
 from netweld.program.expression import Expr, constant, load, result
 from netweld.program.view import View
 
@@ -180,8 +179,7 @@ def lower_recurrent(context: Context, node: ir.Node) -> None:
         before,
         after,
     )
-    schedule = partial(schedule_recurrence, context.setting, step(cell))
-    context.emit(after[0], result(), sources=[projected, bias, both], schedule=schedule)
+    context.emit(after[0], result(), work=Recurring(tuple(step(cell))))
 
     sequences = _sequences(context, after[0], ways)
     outputs = [sequences.permuted([1, 2, 0, 3] if is_batch_first else [2, 0, 1, 3])]

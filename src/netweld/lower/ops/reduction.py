@@ -1,7 +1,6 @@
 """Reductions, global pools and ArgMax: passes over some axes, and a formula of their results."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import onnx_ir as ir
 
@@ -10,7 +9,7 @@ from netweld.graph.query import attribute
 from netweld.lower.context import Context, need
 from netweld.lower.layouts import vector_axis
 from netweld.lower.registry import lowers
-from netweld.lower.schedule.loops import schedule_reduce
+from netweld.lower.schedule.loops import Reduction
 from netweld.program.expression import Expr, load, result, where
 from netweld.program.kernels import Pass
 from netweld.program.view import View
@@ -39,13 +38,11 @@ def emit_passes(
     need(source.rank)
     axis = vector_axis(source)
     fusible = not any(step.spill for step in passes) and not (collapses and axis in axes)
-    others = [view for step in passes for view in step.term.views() if view.buffer != source.buffer]
     return context.emit(
         output,
         formula,
         blocked=source.blocked is not None,
-        sources=[source, *others],
-        schedule=partial(schedule_reduce, context.setting, axes, passes, collapses),
+        work=Reduction(source, tuple(axes), tuple(passes), collapses),
         vector_axis=axis if fusible else None,
     )
 

@@ -1,5 +1,6 @@
 """CumSum and CumProd: a loop that reads what it wrote one step before."""
 
+from dataclasses import dataclass
 from functools import partial
 
 import onnx_ir as ir
@@ -7,9 +8,10 @@ import onnx_ir as ir
 from netweld.dims import Size, maximum, minimum, product
 from netweld.graph.query import attribute
 from netweld.lower.context import Context, need
-from netweld.lower.op import Op, Scheduled
+from netweld.lower.op import Op, Scheduled, Work, scheduler
 from netweld.lower.ops.reduction import normal_axes
 from netweld.lower.registry import lowers
+from netweld.lower.schedule.setting import Setting
 from netweld.program.expression import constant, load
 from netweld.program.kernels import Map, Nest
 from netweld.program.view import View
@@ -18,7 +20,13 @@ from netweld.program.view import View
 _WHOLE_AXIS = 2**40
 
 
-def _in_order(op: Op) -> list[Scheduled]:
+@dataclass(frozen=True)
+class Running(Work):
+    """A formula over three axes, taken in order along the middle one."""
+
+
+@scheduler.register
+def _in_order(work: Running, op: Op, setting: Setting) -> list[Scheduled]:
     kernel = Map(op.output, op.formula, Nest((8, _WHOLE_AXIS, 8)))
     return [Scheduled(kernel, "scan", product(op.output.shape))]
 
@@ -46,5 +54,5 @@ def lower_scan(context: Context, node: ir.Node) -> None:
     )
     term = load(part(source, 0 if exclusive else 1, rest))
     formula = load(part(output, 0, rest)).apply("add" if sums else "mul", term)
-    context.emit(part(output, 1, rest), formula, schedule=_in_order)
+    context.emit(part(output, 1, rest), formula, work=Running())
     context.define(output)

@@ -1,18 +1,19 @@
 """Hands each phase of a convolution to the kernel for its grouping."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Annotated
 
 from netweld.dims import Size
 from netweld.lower.layouts import channels_last
-from netweld.lower.op import Op, Scheduled
+from netweld.lower.op import Op, Scheduled, Work, scheduler
 from netweld.lower.schedule.loops import schedule_loop, schedule_sliding
 from netweld.lower.schedule.packing import Filters, pack_sliding
 from netweld.lower.schedule.products import Product, schedule_product
 from netweld.lower.schedule.setting import Setting
-from netweld.program.expression import constant
+from netweld.program.expression import Expr, constant
 from netweld.program.kernels import Window
+from netweld.program.roles import Role
 from netweld.program.view import View
 
 
@@ -24,6 +25,26 @@ class Phase:
     windows: tuple[Window, ...]
     padded: bool
     region: tuple[tuple[int, Size, int], ...] = ()
+
+
+@dataclass(frozen=True)
+class Convolution(Work):
+    """Over (batch, channels, *spatial). A `prologue` computes the source.
+
+    It is `sliding` if each group lies within a block and has as many inputs as outputs.
+    """
+
+    source: Annotated[View, lambda work: Role.UNTOUCHED if work.prologue else Role.READ]
+    phases: tuple[Phase, ...]
+    sliding: bool
+    prologue: Expr | None = None
+
+    @property
+    def takes_prologue(self) -> bool:
+        first, *others = self.phases
+        is_pointwise = not others and not first.padded and set(first.windows) == {Window()}
+        is_dense = isinstance(first.weights, Filters) and len(first.weights.array) == 1
+        return is_pointwise and is_dense and self.source.blocked == 1
 
 
 def _within(phase: Phase, view: View) -> View:
@@ -40,13 +61,13 @@ def _by_group(groups: int, lanes: int, view: View) -> View:
     return view.sliced(view.rank - 1, 0, size).with_axis(0, groups, step)
 
 
-def _schedule(setting: Setting, phase: Phase, sliding: bool, op: Op) -> list[Scheduled]:
-    source, weights = op.sources[0], phase.weights
+def _schedule(setting: Setting, phase: Phase, work: Convolution, op: Op) -> list[Scheduled]:
+    source, weights = work.source, phase.weights
     output, formula = _within(phase, op.output), op.formula.with_views(partial(_within, phase))
     if any(window.size == 0 for window in phase.windows):
         nothing = formula.rewritten(lambda term: constant(0) if term.op == "result" else term)
         return [schedule_loop(setting, output, nothing)]
-    if sliding:
+    if work.sliding:
         assert isinstance(weights, Filters)
         packed, mix = pack_sliding(setting, weights), weights.array.shape[2]
         return [
@@ -64,12 +85,11 @@ def _schedule(setting: Setting, phase: Phase, sliding: bool, op: Op) -> list[Sch
         phase.padded,
         regroup(output),
         formula.with_views(regroup),
-        op.prologue and op.prologue.with_views(regroup),
+        work.prologue and work.prologue.with_views(regroup),
     )
     return schedule_product(setting, job)
 
 
-def schedule_phases(
-    setting: Setting, phases: Sequence[Phase], sliding: bool, op: Op
-) -> list[Scheduled]:
-    return [part for phase in phases for part in _schedule(setting, phase, sliding, op)]
+@scheduler.register
+def _schedule_phases(work: Convolution, op: Op, setting: Setting) -> list[Scheduled]:
+    return [part for phase in work.phases for part in _schedule(setting, phase, work, op)]

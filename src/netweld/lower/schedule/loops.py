@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from netweld.dims import Size, ceil_div, product
@@ -13,7 +14,7 @@ from netweld.lower.layouts import (
     suits,
     vector_axis,
 )
-from netweld.lower.op import Op, Scheduled
+from netweld.lower.op import Op, Scheduled, Work, scheduler
 from netweld.lower.schedule.setting import Setting
 from netweld.program.expression import Expr
 from netweld.program.kernels import (
@@ -33,6 +34,38 @@ from netweld.program.view import View
 _TASK_VECTORS = 512
 _MAX_COLUMNS = 14
 _SYMBOLIC_COLUMNS = 8
+
+
+@dataclass(frozen=True)
+class OwnLoop(Work):
+    """Just the formula, which is never fused into another kernel."""
+
+
+@dataclass(frozen=True)
+class Shuffling(Work):
+    """As the `Shuffle` kernel, along the blocked axis."""
+
+    sources: tuple[View, ...]
+    picks: tuple[tuple[int, int] | None, ...]
+
+
+@dataclass(frozen=True)
+class Reduction(Work):
+    """Passes over some axes. An output that `collapses` keeps them, with size 1."""
+
+    source: View
+    axes: tuple[int, ...]
+    passes: tuple[Pass, ...]
+    collapses: bool
+
+
+@dataclass(frozen=True)
+class Pooling(Work):
+    """The `max` or `sum` of each window of (batch, channels, *spatial)."""
+
+    kind: str
+    source: View
+    windows: tuple[Window, ...]
 
 
 def _chunks(setting: Setting, extents: Sequence[Size], budget: int) -> list[int]:
@@ -86,6 +119,11 @@ def schedule_loop(setting: Setting, output: View, formula: Expr) -> Scheduled:
     return Scheduled(kernel, "loop", _vectors(setting, output) * (2 + len(formula.terms()) // 2))
 
 
+@scheduler.register
+def _schedule_formula(work: OwnLoop | None, op: Op, setting: Setting) -> list[Scheduled]:
+    return [schedule_loop(setting, op.output, op.formula)]
+
+
 def _schedule_transpose(
     setting: Setting, output: View, formula: Expr, down: int, across: int
 ) -> Scheduled:
@@ -106,25 +144,22 @@ def _schedule_transpose(
     return Scheduled(kernel, "transpose", product(extents) * setting.lanes * 6)
 
 
-def schedule_shuffle(
-    setting: Setting, picks: tuple[tuple[int, int] | None, ...], op: Op
-) -> list[Scheduled]:
-    axis = op.output.blocked
+@scheduler.register
+def _schedule_shuffle(work: Shuffling, op: Op, setting: Setting) -> list[Scheduled]:
+    axis, picks = op.output.blocked, work.picks
     assert axis is not None
     others = [other for other in memory_order(op.output) if other != axis]
-    runs = [*merged_axes([op.output, *op.sources], others), [axis]]
-    output, *sources = (regrouped(view, runs) for view in (op.output, *op.sources))
+    runs = [*merged_axes([op.output, *work.sources], others), [axis]]
+    output, *sources = (regrouped(view, runs) for view in (op.output, *work.sources))
     budget = _TASK_VECTORS // math.ceil(len(picks) / setting.lanes)
     nest = Nest(tuple(_chunks(setting, output.shape[:-1], budget)))
     kernel = Shuffle(output, op.formula, tuple(sources), picks, nest)
     return [Scheduled(kernel, "shuffle", _vectors(setting, output) * 5)]
 
 
-def schedule_reduce(
-    setting: Setting, axes: Sequence[int], passes: Sequence[Pass], collapses: bool, op: Op
-) -> list[Scheduled]:
-    """A collapsed output has the rank of the source, with size 1 on `axes`."""
-    source = op.sources[0]
+@scheduler.register
+def _schedule_reduce(work: Reduction, op: Op, setting: Setting) -> list[Scheduled]:
+    source, axes, passes, collapses = work.source, work.axes, work.passes, work.collapses
     output = op.output.broadcast_to(source.shape)
     formula = op.formula.with_views(lambda view: view.broadcast_to(source.shape))
     views = [source, output, *formula.views(), *(v for step in passes for v in step.term.views())]
@@ -180,3 +215,8 @@ def schedule_sliding(
     flops = product(output.shape) * taps * (2 if weights else 1)
     algorithm = "pool" if weights is None else "depthwise" if mix == 1 else "narrow groups"
     return Scheduled(kernel, algorithm, _vectors(setting, output) * (2 + taps // 2), flops)
+
+
+@scheduler.register
+def _schedule_pool(work: Pooling, op: Op, setting: Setting) -> list[Scheduled]:
+    return [schedule_sliding(setting, work.kind, work.source, op.output, op.formula, work.windows)]

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
 from netweld.graph.query import Array
 from netweld.lower.schedule.setting import Setting
+from netweld.program.roles import Role
 from netweld.program.view import View
 from netweld.program.winograd import Scheme
 
@@ -17,7 +19,7 @@ class Filters:
     """Constant weights as (groups, outputs, inputs, *taps). Equal keys mean equal weights."""
 
     array: Array
-    key: Hashable
+    key: Annotated[Hashable, Role.UNTOUCHED]
 
 
 def _panels(place: Array, array: Array, lanes: int, width: int) -> Iterator[tuple[Array, Array]]:

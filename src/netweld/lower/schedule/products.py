@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from netweld.dims import Size, ceil_div, minimum, product
-from netweld.lower.op import Scheduled
+from netweld.lower.op import Op, Scheduled, Work, scheduler
 from netweld.lower.schedule.cost import Plan, Problem, plan_direct, prefetch_lines
 from netweld.lower.schedule.packing import Filters, pack_direct, pack_winograd
 from netweld.lower.schedule.setting import Setting
@@ -21,6 +21,14 @@ _SET_FLOATS = 512
 _FEWEST_FOLDED_STEPS = 16
 # Another kernel for large inputs brings its own weights, so it must be this much faster.
 _WORTH_A_KERNEL = 1.3
+
+
+@dataclass(frozen=True)
+class MatrixProduct(Work):
+    """(*batch, rows, depth) times constant filters, or times (*batch, depth, columns) in blocks."""
+
+    left: View
+    right: Filters | View
 
 
 @dataclass(frozen=True)
@@ -204,3 +212,17 @@ def schedule_product(setting: Setting, job: Product) -> list[Scheduled]:
         replace(kernel, chosen=this - following)
         for kernel, this, following in zip(family.values(), reached, [*reached[1:], 0], strict=True)
     ]
+
+
+@scheduler.register
+def _schedule_matrices(work: MatrixProduct, op: Op, setting: Setting) -> list[Scheduled]:
+    if isinstance(work.right, View):
+        job = Product(work.left, work.right, (Window(),), False, op.output, op.formula)
+        return schedule_product(setting, job)
+
+    def grouped(view: View) -> View:
+        return view.with_axis(0)
+
+    windows, formula = (Window(),) * (op.output.rank - 1), op.formula.with_views(grouped)
+    job = Product(grouped(work.left), work.right, windows, False, grouped(op.output), formula)
+    return schedule_product(setting, job)

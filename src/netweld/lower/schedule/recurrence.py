@@ -1,12 +1,11 @@
 """The schedule of a recurrent layer's steps."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from netweld.dims import product
-from netweld.lower.op import Op, Scheduled
+from netweld.lower.op import Op, Scheduled, Work, scheduler
 from netweld.lower.schedule.cost import finishing
 from netweld.lower.schedule.packing import Filters, pack_direct
 from netweld.lower.schedule.setting import Setting
@@ -26,6 +25,13 @@ class Recalling:
     stores: tuple[tuple[View, Expr], ...]
 
 
+@dataclass(frozen=True)
+class Recurring(Work):
+    """Each step takes the parts in order. All that they store lies in the output's buffer."""
+
+    parts: tuple[Recalling, ...]
+
+
 def _packed(setting: Setting, recalling: Recalling) -> Gates:
     array, lanes = recalling.filters.array, setting.lanes
     directions, count, size, _ = array.shape
@@ -35,8 +41,9 @@ def _packed(setting: Setting, recalling: Recalling) -> Gates:
     return Gates(recalling.source, pack_direct(setting, panels, count), count, recalling.stores)
 
 
-def schedule_recurrence(setting: Setting, parts: Sequence[Recalling], op: Op) -> list[Scheduled]:
-    gates = tuple(_packed(setting, part) for part in parts)
+@scheduler.register
+def _schedule_recurrence(work: Recurring, op: Op, setting: Setting) -> list[Scheduled]:
+    gates = tuple(_packed(setting, part) for part in work.parts)
     batch, count = op.output.shape[1], sum(part.count for part in gates)
     height = min((setting.machine.isa.registers - 1 - count) // (count + 1), _MAX_SEQUENCES)
     height = max(min(height, batch), 1) if isinstance(batch, int) else height
