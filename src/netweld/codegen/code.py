@@ -5,7 +5,7 @@ this builder does the two that matter itself: it folds constants, and it emits e
 instruction once, in the outermost scope where its operands exist.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -155,10 +155,7 @@ class Code:
         final = [following, *carry]
         entry = f"br {runs}, label %{head}, label %{after}"
         outer.lines += [entry if isinstance(runs, Value) else f"br label %{head}", f"{head}:"]
-        merges = [
-            f"phi {first.type} [{first.ref}, %{outer.label}], [{last.ref}, %{inner.label}]"
-            for first, last in zip(initial, final, strict=True)
-        ]
+        merges = [_phi(a, outer, b, inner) for a, b in zip(initial, final, strict=True)]
         outer.lines += [f"{p.ref} = {m}" for p, m in zip([counter, *phis], merges, strict=True)]
         outer.lines += [*inner.lines, f"br {again}, label %{head}, label %{after}", f"{after}:"]
         outer.label = after
@@ -191,18 +188,76 @@ class Code:
             start = end
 
     @contextmanager
-    def when(self, condition: Condition) -> Iterator[None]:
+    def when(self, condition: Condition, carry: list[Value] | None = None) -> Iterator[None]:
+        """What the body puts in `carry` stays there only if the condition holds."""
         if condition is True:
             yield
             return
-        outer, head, after = self._scopes[-1], self._name(), self._name()
+        carry = [] if carry is None else carry
+        outer, head, after, before = self._scopes[-1], self._name(), self._name(), list(carry)
         self._scopes.append(_Scope(head, conditional=True))
         yield
         inner = self._scopes.pop()
-        if condition is not False:
-            outer.lines += [f"br {condition}, label %{head}, label %{after}", f"{head}:"]
-            outer.lines += [*inner.lines, f"br label %{after}", f"{after}:"]
-            outer.label = after
+        if condition is False:
+            carry[:] = before
+            return
+        outer.lines += [f"br {condition}, label %{head}, label %{after}", f"{head}:"]
+        outer.lines += [*inner.lines, f"br label %{after}", f"{after}:"]
+        carry[:] = [
+            self.emit(_phi(old, outer, new, inner), new.dtype, new.lanes)
+            for old, new in zip(before, carry, strict=True)
+        ]
+        outer.label = after
+
+    @contextmanager
+    def repeat(self, carry: list[Value] | None = None) -> Iterator[Callable[[Condition], None]]:
+        """An endless loop. It gives a function that leaves it if a condition holds.
+
+        The body updates `carry` in place, which afterwards is as it was on leaving.
+        """
+        carry = [] if carry is None else carry
+        outer, head, after = self._scopes[-1], self._name(), self._name()
+        initial, depth = list(carry), len(self._scopes)
+        carry[:] = phis = [Value(f"%{self._name()}", v.dtype, v.lanes, depth) for v in initial]
+        exits: list[tuple[str, list[Value]]] = []
+
+        def leave(condition: Condition) -> None:
+            test = literal(condition, "bool") if isinstance(condition, bool) else condition
+            exits.append((self._scopes[-1].label, list(carry)))
+            rest = self._name()
+            self.end_block(f"br {test}, label %{after}, label %{rest}", rest)
+
+        self._scopes.append(_Scope(head, conditional=True))
+        yield leave
+        inner = self._scopes.pop()
+        outer.lines += [f"br label %{head}", f"{head}:"]
+        for phi, first, last in zip(phis, initial, carry, strict=True):
+            outer.lines.append(f"{phi.ref} = {_phi(first, outer, last, inner)}")
+        outer.lines += inner.lines
+        self.end_block(f"br label %{head}", after)
+        for number, phi in enumerate(phis):
+            sources = ", ".join(f"[{values[number].ref}, %{label}]" for label, values in exits)
+            carry[number] = self.emit(f"phi {phi.type} {sources}", phi.dtype, phi.lanes)
+
+    def cases(self, selector: Value, numbers: Iterable[int]) -> Iterator[int]:
+        """A switch, whose arms are the Python loop's passes. No arm runs for another number."""
+        after, arms = self._name(), {number: self._name() for number in numbers}
+        lines = []
+        for number, head in arms.items():
+            self._scopes.append(_Scope(head, conditional=True))
+            yield number
+            lines += [f"{head}:", *self._scopes.pop().lines, f"br label %{after}"]
+        table = " ".join(f"{selector.type} {n:d}, label %{head}" for n, head in arms.items())
+        self.end_block("\n".join([f"switch {selector}, label %{after} [{table}]", *lines]), after)
+
+    def end_block(self, terminator: str, following: str | None = None) -> None:
+        scope = self._scopes[-1]
+        scope.label = following or self._name()
+        scope.lines += [terminator, f"{scope.label}:"]
+
+
+def _phi(first: Value, came_from: _Scope, second: Value, or_from: _Scope) -> str:
+    return f"phi {first.type} [{first.ref}, %{came_from.label}], [{second.ref}, %{or_from.label}]"
 
 
 def unravel(number: Int, sizes: Sequence[Int]) -> list[Int]:
