@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from netweld.errors import NetweldError
+from netweld.process import forks as _forks  # noqa: F401 (it must precede every lazy import)
 
 if TYPE_CHECKING:
     from collections.abc import Iterable

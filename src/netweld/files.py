@@ -1,14 +1,16 @@
-"""Writing files whole or not at all."""
+"""Writing files whole or not at all, and leaving no temporary one behind."""
 
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
 from netweld.errors import NetweldError
+from netweld.process import signals
 
 Content = bytes | str | Callable[[BinaryIO], object]
 
@@ -20,7 +22,7 @@ def write_atomically(path: str | os.PathLike[str], content: Content) -> None:
 
 def write_together(files: Mapping[Path, Content]) -> None:
     """Writes every file aside, in order, and only then moves them all into place."""
-    with ExitStack() as cleanup:
+    with signals.unwinding(), ExitStack() as cleanup:
         drafts: dict[Path, Path] = {}
         try:
             for path, content in files.items():
@@ -75,3 +77,9 @@ def _set_aside(path: Path, undo: ExitStack, cleanup: ExitStack) -> None:
         undo.callback(backup.replace, path)
     else:
         undo.callback(path.unlink, missing_ok=True)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with signals.unwinding(), TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        yield Path(folder)

@@ -11,7 +11,8 @@ from benchmarks.race import race_one
 from netweld import formats
 from netweld.bench import agreement, engines, race, rounds
 from netweld.bench.engines import Entrant
-from netweld.bench.worker import EngineError, Worker, outputs
+from netweld.bench.worker import Worker, outputs
+from netweld.process.workers import WorkerError
 from tests.cli.models import save_conv_model, save_flatbuffer_model, save_model
 
 FEEDS = {"x": np.ones((1, 3, 8, 8), np.float32)}
@@ -99,7 +100,7 @@ def test_an_engine_that_dies_is_an_error(model):
         worker.load()
         assert worker.call(outputs)[0].shape == (1, 8, 8, 8)
         os.kill(worker._process.pid, signal.SIGKILL)
-        with pytest.raises(EngineError, match="onnxruntime stopped with status -9"):
+        with pytest.raises(WorkerError, match="onnxruntime stopped with status -9"):
             worker.call(outputs)
 
 

@@ -7,7 +7,8 @@ import onnx
 import pytest
 
 from netweld import formats
-from netweld.check import Comparison, engines
+from netweld.check import engines
+from netweld.check.comparison import Comparison
 from netweld.check.feeds import FeedMaker
 from netweld.rewrite import Replacement, all_rules, registry, rule
 from tests.cases.building import BN, Data, build, f32, i64
@@ -191,7 +192,7 @@ def test_sizes_differ_above_a_large_minimum():
 def test_the_engine_outlives_a_crash_of_its_runtime():
     engine = engines.OnnxRuntime()
     engine.open(formats.load(build("(float[1] x) => (float[1] y)", "y = Neg(x)")))
-    engine._process.kill()
+    engine._worker._process.kill()
     with pytest.raises(engines.RunFailure, match="crashes"):
         engine.run({"x": f32([1])})
     assert engine.run({"x": f32([1])}) == [f32([-1])]

@@ -159,7 +159,7 @@ def test_helper_processes_change_nothing(monkeypatch, tmp_path, helper):
         (tmp_path / "python").symlink_to(shutil.which("false"))
     here = []
     monkeypatch.setattr(
-        compilers, "compile_object", lambda *given: here.append(1) or compile_object(*given)
+        compilers, "compile_object", lambda text, isa: here.append(1) or compile_object(text, isa)
     )
 
     def let_helpers_finish(activity):

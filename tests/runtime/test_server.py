@@ -64,6 +64,7 @@ def test_eight_threads_get_identical_bits(model, expected):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_children_forked_in_the_middle_of_runs_get_identical_bits(session, expected):
+    call_at_mixed_sizes(session, expected, 0, 1)  # it imports numpy.testing, which a fork could cut
     with ThreadPoolExecutor(1) as threads:
         busy = threads.submit(call_at_mixed_sizes, session, expected, 0, 300)
         for seed in range(4):

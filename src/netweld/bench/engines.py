@@ -1,17 +1,16 @@
 """How each engine loads and runs a model. Only a worker process calls these."""
 
-import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import metadata
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
 import netweld
+from netweld.process import workers
 
 Feeds = Mapping[str, NDArray[Any]]
 
@@ -39,7 +38,6 @@ def _netweld(entrant: Entrant) -> Loaded:
 
 
 def _onnxruntime(entrant: Entrant) -> Loaded:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -94,7 +92,7 @@ class Engine:
 
     @property
     def installed(self) -> bool:
-        return find_spec(self.package) is not None
+        return workers.can_import(self.package)
 
     @property
     def version(self) -> str:

@@ -15,9 +15,10 @@ from netweld.bench.agreement import Expected, NoOracleError, expected_outputs
 from netweld.bench.engines import ENGINES, PEERS, Entrant, Feeds
 from netweld.bench.machine import describe_machine
 from netweld.bench.rounds import alternate, speed_over
-from netweld.bench.worker import EngineError, Worker, outputs
+from netweld.bench.worker import Worker, outputs
 from netweld.check import measure
 from netweld.errors import CheckError, UnsupportedError
+from netweld.process.workers import WorkerError
 
 Facts = dict[str, Any]
 
@@ -51,7 +52,7 @@ def race(
             try:
                 worker.load()
                 answers[name] = worker.call(outputs)
-            except EngineError as error:
+            except WorkerError as error:
                 if name == "netweld":
                     raise
                 left_out[name] = str(error)

@@ -1,25 +1,21 @@
 """What can run a model for the check. Each holds one open model at a time."""
 
 import contextlib
-import os
-import pickle
+import operator
 import re
-import subprocess
-import sys
-import tempfile
-import threading
-from importlib.util import find_spec
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import onnx_ir as ir
 
-from netweld import formats
+from netweld import files, formats
+from netweld.check import worker
 from netweld.check.feeds import Feeds, required_inputs
 from netweld.errors import NetweldError
 from netweld.evaluate.interpreter import Interpreter
 from netweld.formats.onnx.write import needs_data_file
 from netweld.limits import MAX_CHECK_SECONDS
+from netweld.process import workers
 
 
 class RunFailure(NetweldError):
@@ -70,15 +66,16 @@ class _Peer:
 
     name: str
     module: str
+    _open: Callable[..., worker.Run]
 
     def __init__(self) -> None:
-        self._process: subprocess.Popen[bytes] | None = None
+        self._worker: workers.Worker | None = None
         self._scratch = contextlib.ExitStack()
         self._opening: tuple[Any, ...] = ()
 
     @classmethod
     def is_installed(cls) -> bool:
-        return find_spec(cls.module) is not None
+        return workers.can_import(cls.module)
 
     def _content(self, model: ir.Model) -> bytes | str:
         raise NotImplementedError
@@ -91,53 +88,36 @@ class _Peer:
             raise
         except NetweldError as error:
             raise RunFailure(str(error)) from error
-        self._opening = (self.module, content, [value.name for value in required_inputs(model)])
-        self._ask(self._opening)
+        self._opening = (self._open, content, [value.name for value in required_inputs(model)])
+        self._ask(workers.Worker.open, *self._opening)
 
     def run(self, feeds: Feeds) -> list[Any]:
-        if self._process is None:
-            self._ask(self._opening)
-        return list(self._ask(("run", feeds)))
+        if self._worker is None:
+            self._ask(workers.Worker.open, *self._opening)
+        return list(self._ask(workers.Worker.call, operator.call, feeds))
 
     def close(self) -> None:
-        self._stop()
+        if self._worker is not None:
+            self._worker.close()
+            self._worker = None
         self._scratch.close()
 
-    def _ask(self, request: tuple[Any, ...]) -> Any:
-        process = self._process = self._process or _start_worker()
-        assert process.stdin is not None and process.stdout is not None
-        expired = threading.Event()
-
-        def give_up() -> None:
-            expired.set()
-            process.kill()
-
-        watchdog = threading.Timer(MAX_CHECK_SECONDS, give_up)
-        watchdog.start()
+    def _ask(self, method: Callable[..., Any], *request: object) -> Any:
+        self._worker = self._worker or workers.Worker(self.name, MAX_CHECK_SECONDS)
         try:
-            pickle.dump(request, process.stdin, pickle.HIGHEST_PROTOCOL)
-            process.stdin.flush()
-            reply = pickle.load(process.stdout)
-        except (OSError, EOFError, pickle.UnpicklingError):
-            self._stop()
-            if expired.is_set():
-                raise Unavailable(f"{self.name} takes over {MAX_CHECK_SECONDS} s on it") from None
+            return method(self._worker, *request)
+        except workers.Stopped as error:
+            self._worker = None
+            if isinstance(error, workers.TimedOut):
+                raise Unavailable(f"{error} on it") from None
             raise RunFailure(f"{self.name} crashes") from None
-        finally:
-            watchdog.cancel()
-        if isinstance(reply, str):
-            raise RunFailure(_gist(reply))
-        return reply
-
-    def _stop(self) -> None:
-        if self._process is not None:
-            with contextlib.suppress(OSError), self._process as process:
-                process.kill()
-            self._process = None
+        except workers.WorkerError as error:
+            raise RunFailure(_gist(str(error))) from None
 
 
 class OnnxRuntime(_Peer):
     name, module = "ONNX Runtime", "onnxruntime"
+    _open = staticmethod(worker.open_onnxruntime)
 
     def _content(self, model: ir.Model) -> bytes | str:
         model = as_onnx(model)
@@ -145,7 +125,7 @@ class OnnxRuntime(_Peer):
             content: bytes = formats.to_proto(model).SerializeToString()
             return content
         try:
-            path = Path(self._scratch.enter_context(tempfile.TemporaryDirectory())) / "model.onnx"
+            path = self._scratch.enter_context(files.scratch_folder()) / "model.onnx"
             formats.save(model, path)
         except (OSError, NetweldError) as error:
             raise Unavailable(f"there is no room for a temporary copy: {error}") from error
@@ -154,6 +134,7 @@ class OnnxRuntime(_Peer):
 
 class LiteRt(_Peer):
     name, module = "LiteRT", "ai_edge_litert"
+    _open = staticmethod(worker.open_litert)
 
     def _content(self, model: ir.Model) -> bytes | str:
         from netweld.formats import tflite
@@ -164,16 +145,6 @@ class LiteRt(_Peer):
 def onnx_engines() -> list[Engine]:
     """In order of preference."""
     return [OnnxRuntime(), Evaluator()] if OnnxRuntime.is_installed() else [Evaluator()]
-
-
-def _start_worker() -> "subprocess.Popen[bytes]":
-    return subprocess.Popen(
-        [sys.executable, "-P", str(Path(__file__).with_name("worker.py"))],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        env={**os.environ, "ORT_DISABLE_TELEMETRY": "1", "PYTHONPATH": os.pathsep.join(sys.path)},
-    )
 
 
 def _gist(message: str) -> str:

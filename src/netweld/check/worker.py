@@ -1,11 +1,8 @@
-"""Runs models on ONNX Runtime or LiteRT in a process of its own, so that a crash stays here.
+"""Opens a model on ONNX Runtime or LiteRT. Only a worker calls these, so a crash stays there.
 
-It is started by its path and imports nothing of netweld. Requests and replies are pickles on
-stdin and stdout.
+Nothing heavy is imported here, so that the worker starts quickly.
 """
 
-import os
-import pickle
 from collections.abc import Callable
 from typing import Any
 
@@ -42,28 +39,3 @@ def open_litert(model: bytes | str, input_names: list[str]) -> Run:
         return [interpreter.get_tensor(d["index"]) for d in interpreter.get_output_details()]
 
     return run
-
-
-def serve() -> None:
-    openers = {"onnxruntime": open_onnxruntime, "ai_edge_litert": open_litert}
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # what a runtime prints must not mix with the replies
-    opened: list[Run] = []
-    requests = os.fdopen(0, "rb")
-    while requests.peek(1):
-        command, *arguments = pickle.load(requests)
-        reply: Any = None
-        try:
-            if command == "run":
-                reply = opened[0](*arguments)
-            else:
-                opened.clear()
-                opened.append(openers[command](*arguments))
-        except Exception as error:
-            reply = str(error) or type(error).__name__
-        pickle.dump(reply, replies)
-        replies.flush()
-
-
-if __name__ == "__main__":
-    serve()

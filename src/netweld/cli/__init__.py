@@ -1,61 +1,27 @@
 """The command line: one module per command.
 
-A command imports onnx, NumPy and LLVM inside its body, so that `--help` stays fast.
+A command imports onnx, NumPy and LLVM inside its body, so that `--help` stays fast. Even typer is
+imported only once Ctrl-C is looked after.
 """
 
+import io
 import signal
 import sys
-from importlib import import_module, metadata
-from typing import Annotated
 
-import typer
-
-from netweld.cli.terminal import say
-from netweld.errors import NetweldError
+from netweld.process import signals
 
 # Each is the function of that name in the module of that name, in the order of `--help`.
 COMMANDS = ["demo", "optimize", "shapes", "run", "bench", "export", "cache"]
 
-app = typer.Typer(
-    help="Optimize ONNX, TFLite and Circle models, and run them on generated CPU kernels.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        print("netweld", metadata.version("netweld"))
-        raise typer.Exit
-
-
-@app.callback()
-def _global_options(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
-    pass
-
-
-for _name in COMMANDS:
-    _module = import_module(f"{__name__}.{_name}")
-    app.command(_name, **getattr(_module, "SETTINGS", {}))(getattr(_module, _name))
-
 
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 on success, 1 on a refusal, 2 on wrong usage and 130 on Ctrl-C."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(arguments, prog_name="netweld")
-    except (NetweldError, OSError) as error:
-        say(f"error: {error}")
-        sys.exit(1)
-    except MemoryError:
-        say("error: out of memory")
-        sys.exit(1)
+        with signals.unwinding(interrupts=True):
+            from netweld.cli.app import run
+
+            run(arguments)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

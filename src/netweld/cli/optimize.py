@@ -21,7 +21,7 @@ from netweld.cli.terminal import printable, progress, say, show, show_json, show
 from netweld.errors import CheckError
 
 if TYPE_CHECKING:
-    from netweld.check import Verdict
+    from netweld.check.comparison import Verdict
     from netweld.pipeline.checked import Job
     from netweld.pipeline.optimize import Result
 
@@ -91,7 +91,7 @@ def optimize(
     check_destination(report, models=[source, destination])
     check_destination(destination)
 
-    from netweld.check import Verdict
+    from netweld.check.comparison import Verdict
     from netweld.pipeline.checked import verify
 
     with progress("Optimizing") as update:

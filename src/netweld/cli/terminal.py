@@ -60,7 +60,9 @@ def show_table(
 @contextmanager
 def progress(activity: str) -> Iterator[Callable[[str], None]]:
     """Show a spinner while stderr is a terminal. Yields a function that changes its text."""
-    with Console(stderr=True).status(Text(printable(activity)), refresh_per_second=4) as status:
+    console = Console(stderr=True)
+    spinner = "dots" if console.encoding.startswith("utf") else "line"
+    with console.status(Text(printable(activity)), spinner=spinner, refresh_per_second=4) as status:
         yield lambda text: status.update(Text(printable(text)))
 
 

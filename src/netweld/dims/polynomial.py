@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import itertools
 import operator
-import threading
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, TypeAlias
 from weakref import WeakValueDictionary
+
+from netweld.process import forks
 
 Kind: TypeAlias = Literal["symbol", "floor", "min", "max", "broadcast", "float32"]
 Monomial: TypeAlias = tuple["Atom", ...]
 Term: TypeAlias = tuple[Monomial, int]
 
 _KINDS = ("symbol", "floor", "min", "max", "broadcast", "float32")
-_interning = threading.RLock()
+_interning = forks.Lock()
 _atoms: WeakValueDictionary[tuple[Kind, tuple[Any, ...]], Atom] = WeakValueDictionary()
 _dims: WeakValueDictionary[tuple[Term, ...], Dim] = WeakValueDictionary()
 _serials = itertools.count()

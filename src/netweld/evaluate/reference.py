@@ -1,10 +1,11 @@
 """One node on onnx.reference."""
 
-import threading
 from collections.abc import Mapping
 from typing import Any
 
 import onnx
+
+from netweld.process import forks
 
 # It has these only from a later opset on, where the old forms still mean the same.
 _OLDEST_IMPLEMENTED = {"DequantizeLinear": 19}
@@ -14,7 +15,7 @@ class ReferenceKernel:
     def __init__(self, node: onnx.NodeProto, opsets: Mapping[str, int]) -> None:
         self._node, self._opsets = node, dict(opsets)
         self._op: Any = None
-        self._lock = threading.Lock()  # some of its ops keep state between their steps
+        self._lock = forks.Lock()  # some of its ops keep state between their steps
 
     def load(self) -> None:
         from onnx.reference import ReferenceEvaluator  # many models fold without it

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from netweld import formats, shapes
-from netweld.check import Comparison, Verdict, tag_random_nodes
+from netweld.check.comparison import Comparison, Verdict
+from netweld.check.variants import tag_random_nodes
 from netweld.errors import InputError, UnsupportedError
 from netweld.formats.onnx.write import WANTS_DATA_FILE
 from netweld.graph.names import defined_values

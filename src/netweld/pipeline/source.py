@@ -40,14 +40,12 @@ class MemorySource:
     digest: str
 
     def load(self) -> ir.Model:
-        import tempfile
-
-        from netweld import formats
+        from netweld import files, formats
 
         if not self.data:
             return formats.load(self.content)
         # The data files are mapped, so the model outlives the folder.
-        with tempfile.TemporaryDirectory() as scratch:
+        with files.scratch_folder() as scratch:
             name = f"{self.digest}.onnx"
             for location, content in {**self.data, name: self.content}.items():
                 Path(scratch, location).parent.mkdir(parents=True, exist_ok=True)

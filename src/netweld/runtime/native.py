@@ -11,13 +11,6 @@ from netweld.program.arrays import Array
 
 _POINTER, _WORD = ctypes.c_void_p, ctypes.c_int64
 
-# A child forked while another thread is inside LLVM would find llvmlite's lock held for ever.
-if hasattr(os, "register_at_fork"):
-    _lock = llvm.ffi.lib._lock
-    os.register_at_fork(
-        before=_lock.__enter__, after_in_parent=_lock.__exit__, after_in_child=_lock.__exit__
-    )
-
 
 def address_of(array: Array) -> int:
     """Several times as fast as `array.ctypes`, unless the array is read-only or empty."""

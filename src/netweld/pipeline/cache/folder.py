@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from netweld.errors import InputError
+from netweld.process import signals
 
 ENTRY, _NOTE, _DRAFT = ".entry", ".note", ".draft"
 _DEFAULT_MEGABYTES = 4096
@@ -57,17 +58,16 @@ def write_file(name: str, parts: Iterable[Any]) -> None:
     if size > limit_bytes():
         return
     draft = folder / (os.urandom(32).hex() + _DRAFT)
-    try:
-        with suppress(OSError):
+    with signals.unwinding(), suppress(OSError):
+        try:
             folder.mkdir(0o700, parents=True, exist_ok=True)
             with draft.open("xb") as file:
                 file.writelines(views)
             draft.replace(folder / name)
-            if name.endswith(ENTRY):
-                _trim()
-    finally:
-        with suppress(OSError):
-            draft.unlink()
+        finally:
+            draft.unlink(missing_ok=True)
+        if name.endswith(ENTRY):
+            _trim()
 
 
 def read_note(key: str) -> bytes | None:
