@@ -60,6 +60,13 @@ def _absolute(f: Function, x: Value) -> Value:
     return f.select(f.compare("slt", x, 0), _negative(f, x), x)
 
 
+def _rounded_product(f: Function, a: Value, b: Value) -> Value:
+    """Never fused with an addition. On AArch64 the addition's flag alone would allow that."""
+    if a.dtype != "float32":
+        return f.op("mul", a, b)
+    return f.intrinsic("arithmetic.fence", f.mul(a, b))
+
+
 def _harmless_divisor(f: Function, divisor: Value) -> Value:
     """Division by 0, and of the lowest integer by -1, would trap."""
     return f.select(f.compare("ule", f.op("add", divisor, 1), 1), 1, divisor)
@@ -102,8 +109,7 @@ OPERATIONS: dict[str, Emitter] = {
     "add": _instruction("fadd contract", "add"),
     "sub": _instruction("fsub contract", "sub"),
     "mul": _instruction("fmul contract", "mul"),
-    # Never fused with an addition, so that every ISA rounds alike.
-    "rounded_mul": _instruction("fmul", "mul"),
+    "rounded_mul": _rounded_product,
     "div": _divide,
     "remainder": lambda f, a, b: f.op("srem", a, _harmless_divisor(f, b)),
     "neg": _negative,

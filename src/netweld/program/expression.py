@@ -83,6 +83,10 @@ class Expr:
             done[term] = change(replace(term, args=args) if args != term.args else term)
         return done[self]
 
+    def unfused(self) -> "Expr":
+        """With no fused multiply-add, so that it rounds as written, and alike on every ISA."""
+        return self.rewritten(lambda t: replace(t, op="rounded_mul") if t.op == "mul" else t)
+
     def with_views(self, change: Callable[[View], View]) -> "Expr":
         return self.rewritten(lambda t: replace(t, view=change(t.view)) if t.view else t)
 
