@@ -1,9 +1,11 @@
 """What the lowering of an op may ask for and do."""
 
+import math
 from collections import ChainMap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import onnx_ir as ir
 
 from netweld.dims import Dim, Size, bounds, symbols
@@ -16,9 +18,9 @@ from netweld.lower.memory import Memory
 from netweld.lower.op import Item, Op, Work
 from netweld.lower.schedule.loops import Shuffling
 from netweld.lower.schedule.setting import Setting
-from netweld.program.expression import Expr, load, result
-from netweld.program.program import Guard, HostStep, Port, Table
-from netweld.program.tables import TABLES
+from netweld.program.expression import Expr, constant, load, position, result, where
+from netweld.program.interpreter import computed
+from netweld.program.program import Guard
 from netweld.program.view import Shape, View
 from netweld.shapes import Shapes
 
@@ -31,6 +33,8 @@ STORAGE = {
     ir.DataType.UINT8: "uint8",
     ir.DataType.BOOL: "bool",
 }
+# A larger table is computed by each run, rather than kept among the weights.
+_MAX_CONSTANT_TABLE = 1 << 22
 
 
 class NoKernel(Exception):
@@ -64,7 +68,6 @@ class Context:
         self.items: list[Item] = []
         self.tensors: ChainMap[ir.Value, Tensor] = ChainMap()
         self.known_symbols: set[str] = set()
-        self.fixed_by_sizes: set[ir.Value] = set()
         self.first_own_buffer = len(self.memory.regions)
         self._made: dict[object, View] = {}
         self._guards: set[tuple[Size, bool]] = set()
@@ -73,7 +76,6 @@ class Context:
         inner = Context(self.setting, self.shapes, self.opsets)
         inner.tensors, inner.node = self.tensors.new_child(), self.node
         inner.known_symbols = set(self.known_symbols)
-        inner.fixed_by_sizes = set(self.fixed_by_sizes)
         return inner
 
     @property
@@ -146,7 +148,14 @@ class Context:
             return self.memory.constant(tensor.numpy(), dtype, key=value)
         sizes = self.known_sizes(value)
         assert sizes is not None, "a value is read before its node is lowered"
-        return self.table("values", sizes, dtype, self.shape(value))
+
+        def listed(at: Expr) -> Expr:
+            total = constant(sizes[-1] if sizes else 0, dtype)
+            for number, size in enumerate(sizes[:-1]):
+                total = where(at.compare("equal", number), constant(size, dtype), total)
+            return total
+
+        return self.reshaped(self.table((len(sizes),), listed), self.shape(value))
 
     def view(self, value: ir.Value | None) -> View:
         return self.realized(self.tensor(value))
@@ -264,33 +273,29 @@ class Context:
         numbered = tuple(pick and (sources.index(pick[0]), pick[1]) for pick in picks)
         self.emit(output, result(0, output.dtype), name, work=Shuffling(tuple(sources), numbered))
 
-    def table(
-        self, function: str, arguments: Sequence[Size | float | str], dtype: str, shape: Shape
-    ) -> View:
-        """The result of a function in `program.tables`."""
-        if not any(isinstance(argument, Dim) for argument in arguments):
-            array = TABLES[function](*arguments).astype(dtype).reshape(static(shape))
-            return self.memory.constant(array, dtype)
-        table = Table(function, tuple(arguments))
+    def position(self, shape: Shape, axis: int, dtype: str = "int64") -> Expr:
+        """Each element's index along one axis."""
+        nothing = self.memory.constant(np.empty(0, dtype), dtype)
+        return position(along(replace(nothing, shape=(shape[axis],), strides=(1,)), axis, shape))
 
-        def at_binding() -> View:
-            view = self.memory.allocate(dtype, shape, external=True)
-            port = Port(function, dtype, shape, view.buffer, view)
-            self.items.append(HostStep(function, function, (), table, [], [port], at_binding=True))
-            return view
+    def filled(self, shape: Shape, formula: Expr, name: str | None = "") -> View:
+        """A new tensor, from a formula whose views have its shape or are scalars."""
+        output = self.memory.allocate(formula.dtype, shape)
+        return self.emit(output, formula.with_views(lambda view: view.broadcast_to(shape)), name)
 
-        return self._once((table, dtype, shape), at_binding)
+    def table(self, shape: Shape, entry: Callable[..., Expr]) -> View:
+        """`entry` gets an index per axis. It is computed now if it can be, or else by a kernel."""
+        formula = entry(*(self.position(shape, axis) for axis in range(len(shape))))
+        sizes = [size for size in shape if isinstance(size, int)]
+        if len(sizes) == len(shape) and math.prod(sizes) <= _MAX_CONSTANT_TABLE:
+            array = computed(formula, sizes)
+            if array is not None:
+                return self.memory.constant(array, formula.dtype)
+        return self._once((formula.form(), shape), lambda: self.filled(shape, formula, None))
 
-    def table_along(
-        self,
-        function: str,
-        arguments: Sequence[Size | float | str],
-        dtype: str,
-        shape: Shape,
-        axis: int,
-    ) -> Expr:
+    def table_along(self, shape: Shape, axis: int, entry: Callable[[Expr], Expr]) -> Expr:
         """A table with an entry per position of one axis of `shape`."""
-        return load(along(self.table(function, arguments, dtype, (shape[axis],)), axis, shape))
+        return load(along(self.table((shape[axis],), entry), axis, shape))
 
     def require(self, size: Size, message: str, *, exact: bool = False) -> None:
         """Have binding check that a size is not negative or, if `exact`, that it is zero."""

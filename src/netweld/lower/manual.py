@@ -13,8 +13,7 @@ _HEADING = "## Every op\n"
 _OTHERWISE = {
     "If": "branches are compiled",
     "ScatterND": "NumPy, unless constant indices assign to a slice",
-    **dict.fromkeys(("Constant", "Shape", "Size"), "at binding"),
-    **dict.fromkeys(("ConstantOfShape", "Range"), "at binding; NumPy if it depends on data"),
+    **dict.fromkeys(("Constant", "Shape", "Size"), "needs no step"),
 }
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from netweld.dims import product
-from netweld.graph.query import constant_tensor
+from netweld.graph.query import constant_tensor, input_at
 from netweld.lower import layouts
 from netweld.lower.context import Context, need
 from netweld.program.expression import Expr, constant, load
@@ -19,11 +19,23 @@ def is_read(value: ir.Value) -> bool:
 
 
 def source(context: Context, value: ir.Value | None) -> Source:
-    """A constant of one element becomes part of the code."""
+    """A single element that is a constant or a size becomes part of the code."""
     tensor = constant_tensor(value)
     if tensor is not None and tensor.size == 1:
         return constant(tensor.numpy().item(), context.dtype(value))
+    sizes = context.known_sizes(value) if value and tensor is None else None
+    if sizes and len(sizes) == 1:
+        return constant(sizes[0], context.dtype(value))
     return context.view(value)
+
+
+def scalar(context: Context, index: int) -> Expr:
+    """An input of one element, with a view of rank 0 if it needs one."""
+    given = source(context, input_at(context.node, index))
+    if isinstance(given, Expr):
+        return given
+    context.require_equal(product(given.shape), 1)
+    return load(given.permuted([]))
 
 
 def with_rank(view: View, rank: int) -> View:

@@ -1,4 +1,4 @@
-"""Takes a graph's nodes in order, and gives each to a kernel, to binding, or to NumPy."""
+"""Takes a graph's nodes in order, and gives each to a kernel or to NumPy."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,6 @@ import onnx_ir as ir
 import netweld.lower.ops  # noqa: F401  (fills the registry)
 from netweld.dims import symbol_name
 from netweld.evaluate import Operator as Evaluator
-from netweld.evaluate import is_random
 from netweld.graph.origins import origins
 from netweld.graph.query import (
     attribute,
@@ -18,7 +17,6 @@ from netweld.graph.query import (
     describe,
     is_op,
     is_standard,
-    subgraphs,
 )
 from netweld.lower.bodies import inserted_body
 from netweld.lower.context import STORAGE, Context, NoKernel, Opaque
@@ -78,27 +76,18 @@ class Walk:
         view = context.dense(view) if dense else context.plain(view) if plain else view
         return Port(name, dtype, view.shape, view.buffer, view)
 
-    def is_fixed_by_sizes(self, value: ir.Value) -> bool:
-        return value in self.context.fixed_by_sizes or constant_tensor(value) is not None
+    def is_known(self, value: ir.Value) -> bool:
+        """Such a value needs no node: a reader that wants it in memory has it made."""
+        return constant_tensor(value) is not None or self.context.known_sizes(value) is not None
 
     def visit(self, node: ir.Node) -> None:
         context = self.context
         context.node = node
         used = [value for value in node.outputs if is_read(value) or value in self.body_results]
-        if all(self.is_fixed_by_sizes(value) for value in used):
-            return
-        if all(context.known_sizes(value) is not None for value in used):
-            context.fixed_by_sizes.update(used)
+        if all(map(self.is_known, used)):
             return
         read = [*filter(None, node.inputs), *captured_values(node)]
-        if (
-            all(map(self.is_fixed_by_sizes, read))
-            and not is_random(node)
-            and not any(subgraphs(node))
-        ):
-            context.fixed_by_sizes.update(used)
-            self.on_host(node, self.operator(node), [self.departure(value) for value in read], True)
-        elif is_op(node, "If"):
+        if is_op(node, "If"):
             self.branch(node)
         elif not self.natively(node, used) and not self.through_body(node, used):
             self.on_host(node, self.operator(node), [self.departure(value) for value in read])

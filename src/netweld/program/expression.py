@@ -50,6 +50,11 @@ class Expr:
     def __truediv__(self, other: "Operand") -> "Expr":
         return self.apply("div", other)
 
+    def __mod__(self, other: "Operand") -> "Expr":
+        """Of integers, by a positive one; never negative."""
+        rest = self.apply("remainder", other)
+        return where(rest.compare("less", 0), rest + other, rest)
+
     def __neg__(self) -> "Expr":
         return self.apply("neg")
 

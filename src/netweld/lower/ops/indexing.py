@@ -105,10 +105,7 @@ def lower_gather_nd(context: Context, node: ir.Node) -> None:
 def lower_triangle(context: Context, node: ir.Node) -> None:
     data = context.input()
     need(data.rank > 1)
-    row, column = (
-        context.table_along("positions", [data.shape[axis]], "int64", data.shape, axis)
-        for axis in (data.rank - 2, data.rank - 1)
-    )
+    row, column = (context.position(data.shape, axis) for axis in (data.rank - 2, data.rank - 1))
     output, diagonal = context.memory.allocate(data.dtype, data.shape), constant(0, "int64")
     if input_at(node, 1):
         need(context.dtype(node.inputs[1]) == "int64" and set(context.shape(node.inputs[1])) <= {1})

@@ -1,6 +1,8 @@
 """Pad."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 import onnx_ir as ir
 
@@ -40,20 +42,44 @@ def padded_with(
     return output
 
 
-def _repeating(
+def _repeated_index(mode: str, size: Size, start: Size, at: Expr) -> Expr:
+    at += start
+    if mode == "edge":
+        return at.apply("min", size - 1).apply("max", 0)
+    if mode == "wrap":
+        return at % size
+    return -(at % maximum(2 * size - 2, 1) - (size - 1)).apply("abs") + (size - 1)
+
+
+def _repeating(context: Context, view: View, starts: Sequence[Size], mode: str, part: View) -> None:
+    """Fill a part of the output, whose first element lies at `starts` in the view."""
+    origin, offset = replace(view, shape=part.shape), constant(0, "int64")
+    for axis, (size, start) in enumerate(zip(view.shape, starts, strict=True)):
+        if (start, part.shape[axis]) != (0, size):
+            context.require(size - minimum(part.shape[axis], 1), "it cannot repeat an empty axis")
+            entry = partial(_repeated_index, mode, size, start)
+            offset += context.table_along(part.shape, axis, entry) * view.strides[axis]
+            origin = without_stride(origin, axis, part.shape)
+    context.emit(part, take(origin, offset))
+
+
+def _padded_by_repeating(
     context: Context, view: View, before: Sequence[Size], after: Sequence[Size], mode: str
 ) -> View:
-    shape, origin, offset = _padded_shape(view, before, after), view, constant(0, "int64")
-    for axis, size in enumerate(view.shape):
-        if shape[axis] != size:
-            context.require(size - minimum(shape[axis], 1), "it cannot repeat an empty axis")
-            arguments = (mode, size, before[axis], shape[axis])
-            position = context.table_along("padded_positions", arguments, "int64", shape, axis)
-            origin, offset = (
-                without_stride(origin, axis, shape),
-                offset + position * view.strides[axis],
-            )
-    return context.emit(context.like(view, shape), take(origin, offset))
+    output, starts = context.like(view, _padded_shape(view, before, after)), [-n for n in before]
+    axis, *others = (a for a, size in enumerate(view.shape) if output.shape[a] != size)
+    size = view.shape[axis]
+    if others or isinstance(size, int):
+        _repeating(context, view, starts, mode, output)
+        return output
+    # A table for all of a long signal would cost each run more than the copy does.
+    context.emit(output.sliced(axis, before[axis], size), load(view))
+    for start, count in ((-before[axis], before[axis]), (size, after[axis])):
+        starts[axis] = start
+        if count != 0:
+            part = output.sliced(axis, start + before[axis], count)
+            _repeating(context, view, starts, mode, part)
+    return output
 
 
 def _amounts(context: Context, rank: int) -> tuple[list[Size], list[Size]]:
@@ -107,4 +133,4 @@ def lower_pad(context: Context, node: ir.Node) -> None:
         filler = load(value) if isinstance(value, View) else value
         context.define(padded_with(context, view, before, after, filler))
     else:
-        context.define(_repeating(context, view, before, after, mode))
+        context.define(_padded_by_repeating(context, view, before, after, mode))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import onnx_ir as ir
 
@@ -14,6 +15,14 @@ from netweld.lower.windows import geometry
 from netweld.program.expression import Expr, constant, result
 from netweld.program.kernels import Window
 from netweld.program.view import View
+
+
+def _taps_between(window: Window, low: Size, high: Size, at: Expr) -> Expr:
+    def before(limit: Size) -> Expr:
+        room = (at * -window.stride + (limit + window.before)).apply("max", 0)
+        return ((room + (window.dilation - 1)) / window.dilation).apply("min", window.size)
+
+    return (before(high) - before(low)).cast("float32")
 
 
 def _divisor(
@@ -31,8 +40,7 @@ def _divisor(
             continue
         # ONNX's tests and ONNX Runtime disagree on this one, so it is left to be refused.
         need(not with_pads or window.dilation == 1 or attribute(node, "pads"))
-        arguments = (count, window.size, window.stride, window.dilation, start, low, high)
-        tables.append(context.table_along("window_counts", arguments, "float32", shape, axis))
+        tables.append(context.table_along(shape, axis, partial(_taps_between, window, low, high)))
     divisor = constant(math.prod(whole))
     for table in tables:
         divisor *= table

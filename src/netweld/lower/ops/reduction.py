@@ -129,7 +129,7 @@ def lower_arg_extreme(context: Context, node: ir.Node) -> None:
     size, x = source.shape[axis], load(source)
     context.require(size - minimum(product(context.output_shape), 1), "its axis is empty")
     context.require(2**31 - 1 - size, "its axis is too long")
-    position = context.table_along("positions", [size], "int32", source.shape, axis)
+    position = context.position(source.shape, axis, "int32")
     found = x.compare("equal", result(0, x.dtype)).apply("or", x.compare("unequal", x))
     last = attribute(node, "select_last_index")
     passes = [

@@ -2,113 +2,92 @@
 
 import math
 import operator
-from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 import onnx_ir as ir
 
 from netweld.dims import Size, ceil_div, maximum, minimum, product, truncate_float32
-from netweld.graph.query import Array, attribute, input_at
-from netweld.lower.context import Context, NoKernel, need
+from netweld.graph.query import attribute, input_at
+from netweld.lower.context import Context, NoKernel, along, need
 from netweld.lower.ops.indexing import without_stride
 from netweld.lower.ops.reduction import collapsed, normal_axes
+from netweld.lower.ops.stretches import ROUNDINGS, TRANSFORMS, Filter, Stretch
 from netweld.lower.registry import lowers
 from netweld.program.expression import Expr, constant, load, result, take, where
 from netweld.program.kernels import Pass
-from netweld.program.tables import SCALE_PARTS
 from netweld.program.view import View, replaced
 from netweld.shapes.facts import Real
 
-_SHIFTS = {"nearest": (0,), "linear": (0, 1), "cubic": (-1, 0, 1, 2)}
-_ROUNDINGS = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
-_TRANSFORMS = (
-    "asymmetric",
-    "half_pixel",
-    "half_pixel_symmetric",
-    "pytorch_half_pixel",
-    "tf_half_pixel_for_nn",
-    "align_corners",
-    "tf_crop_and_resize",
-)
+_TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
 # From this growth on, a pass over the small input costs little beside one over the output.
 _STEEP_GROWTH = 16
+# A scale that is computed from sizes reaches a kernel as a size: an integer, in these parts of 1.
+_SCALE_PARTS = 2.0**40
 
 
-@dataclass(frozen=True)
-class _Stretch:
-    """A `scale` of 0 stands for `count / size`; one that is a size counts `SCALE_PARTS`."""
-
-    axis: int
-    transform: str
-    size: Size
-    count: Size
-    scale: float | Size
-    start: float
-    end: float
-
-    @property
-    def coordinates(self) -> tuple[Size | float | str, ...]:
-        return self.transform, self.size, self.count, self.scale, self.start, self.end
-
-
-def _floats(context: Context, node: ir.Node, index: int) -> Array | None:
-    value = input_at(node, index)
-    return None if value is None or context.shape(value) == (0,) else context.array(index)
-
-
-def _scales(context: Context, node: ir.Node, index: int) -> list[float | Size] | None:
+def _floats(context: Context, node: ir.Node, index: int) -> list[Expr] | None:
     """Old exporters get a target size by dividing it by the input's."""
     value = input_at(node, index)
     if value is None or context.shape(value) == (0,):
-        return attribute(node, "scales") and list(attribute(node, "scales"))
-    scales: list[float | Size] = []
+        return None
+    numbers = []
     for item in context.shapes.of(value).elements or [None]:
         if isinstance(item, Real) and item.formula is not None:
-            parts = truncate_float32(("mul", item.formula, SCALE_PARTS))
+            parts = truncate_float32(("mul", item.formula, _SCALE_PARTS))
             need(context.knows([parts]))
-            scales.append(parts / SCALE_PARTS if isinstance(parts, int) else parts)
+            numbers.append(
+                constant(parts / _SCALE_PARTS)
+                if isinstance(parts, int)
+                else constant(parts) / _SCALE_PARTS
+            )
         elif isinstance(item, float):
-            scales.append(item)
+            numbers.append(constant(item))
         else:
             raise NoKernel
-    return scales
+    return numbers
 
 
-def _stretches(context: Context, node: ir.Node, source: View) -> list[_Stretch]:
+def _scales(context: Context, node: ir.Node, index: int, sizes: list[Size]) -> list[Expr] | None:
+    if listed := attribute(node, "scales"):
+        return list(map(constant, listed))
+    scales = _floats(context, node, index)
+    policy = attribute(node, "keep_aspect_ratio_policy", "stretch")
+    if scales or policy == "stretch":
+        return scales
+    need(all(isinstance(size, int) and size for size in sizes))
+    ratios = context.array(3).astype(np.float32) / np.array(sizes, np.float32)
+    return [constant(float(ratios.min() if policy == "not_larger" else ratios.max()))] * len(sizes)
+
+
+def _stretches(context: Context, node: ir.Node, source: View) -> list[Stretch]:
     is_old = node.op_type == "Upsample" or context.opset < 11
     transform = attribute(
         node, "coordinate_transformation_mode", "asymmetric" if is_old else "half_pixel"
     )
-    crops = transform == "tf_crop_and_resize"
+    crops, shape = transform == "tf_crop_and_resize", context.output_shape
     axes = [normal_axes([a], source.rank)[0] for a in attribute(node, "axes") or range(source.rank)]
-    scales = _scales(context, node, 1 if is_old else 2)
-    policy = attribute(node, "keep_aspect_ratio_policy", "stretch")
-    if scales is None and policy != "stretch":
-        sizes = [source.shape[axis] for axis in axes]
-        need(all(isinstance(size, int) and size for size in sizes))
-        ratios = context.array(3).astype(np.float32) / np.array(sizes, np.float32)
-        scales = [float(ratios.min() if policy == "not_larger" else ratios.max())] * len(axes)
-    scales = scales or [0.0] * len(axes)
-    roi = _floats(context, node, 1) if crops else None
-    bounds = [0.0] * len(axes) + [1.0] * len(axes) if roi is None else roi.reshape(-1).tolist()
-    need(transform in _TRANSFORMS and len(bounds) == 2 * len(axes) == 2 * len(scales))
-    stretches = [
-        _Stretch(axis, transform, source.shape[axis], context.output_shape[axis], scale, *ends)
-        for axis, scale, ends in zip(
-            axes, scales, zip(bounds, bounds[len(axes) :], strict=False), strict=True
-        )
-    ]
-    if not crops and context.output_shape == source.shape:
+    scales = _scales(context, node, 1 if is_old else 2, [source.shape[axis] for axis in axes])
+    whole = [constant(0)] * len(axes) + [constant(1)] * len(axes)
+    bounds = (_floats(context, node, 1) if crops else None) or whole
+    need(transform in TRANSFORMS and len(bounds) == 2 * len(axes) == 2 * len(scales or axes))
+    if not crops and shape == source.shape:
         return []
-    return [
-        s
-        for s in stretches
-        if s.size != s.count or s.scale not in (0, 1) or (s.start, s.end) != (0, 1)
-    ]
+    stretches = (
+        Stretch(
+            axis,
+            transform,
+            source.shape[axis],
+            shape[axis],
+            scales[n] if scales else None,
+            *bounds[n :: len(axes)],
+        )
+        for n, axis in enumerate(axes)
+    )
+    return [stretch for stretch in stretches if not stretch.is_identity]
 
 
-def _origin(source: View, stretches: list[_Stretch]) -> View:
+def _origin(source: View, stretches: list[Stretch]) -> View:
     for stretch in stretches:
         source = without_stride(
             source, stretch.axis, replaced(source.shape, stretch.axis, stretch.count)
@@ -116,70 +95,84 @@ def _origin(source: View, stretches: list[_Stretch]) -> View:
     return source
 
 
-def _filtered(context: Context, node: ir.Node, source: View, stretch: _Stretch) -> View:
+def _filter(node: ir.Node) -> Filter:
+    is_cubic, widens = attribute(node, "mode") == "cubic", bool(attribute(node, "antialias"))
+    slope = attribute(node, "cubic_coeff_a", -0.75) if is_cubic else None
+    return Filter(slope, widens, bool(attribute(node, "exclude_outside")) and (is_cubic or widens))
+
+
+def _taps(context: Context, stretch: Stretch, kind: Filter, radius: Size) -> tuple[View, View]:
+    """Indices and weights, as (tap, output). Those of a filter that widens do not sum to 1."""
+
+    def index(tap: Expr, at: Expr) -> Expr:
+        return stretch.clamped(stretch.neighbour(tap + (1 - radius), at))
+
+    def weight(tap: Expr, at: Expr) -> Expr:
+        own = stretch.weight(kind, tap + (1 - radius), at)
+        if kind.widens or not kind.excludes_outside:
+            return own
+        shifts = range(1 - kind.reach, 1 + kind.reach)
+        return own / reduce(operator.add, (stretch.weight(kind, tap.like(n), at) for n in shifts))
+
+    shape = (2 * radius, stretch.count)
+    return context.table(shape, index), context.table(shape, weight)
+
+
+def _filtered(context: Context, node: ir.Node, source: View, stretch: Stretch) -> View:
     """Antialiasing widens the filter as the axis shrinks, so its taps are an axis to sum over."""
-    mode, axis = attribute(node, "mode"), stretch.axis
+    kind, axis, scale = _filter(node), stretch.axis, stretch.scale
     need(stretch.transform != "tf_crop_and_resize")
-    reach = len(_SHIFTS[mode]) // 2
-    if not isinstance(stretch.scale, float):
-        raise NoKernel
-    if stretch.scale:
-        radius: Size = math.ceil(reach / min(stretch.scale, 1))
+    if scale is None:
+        radius = maximum(ceil_div(stretch.size * kind.reach, maximum(stretch.count, 1)), kind.reach)
+    elif scale.op == "constant" and isinstance(scale.number, float):
+        radius = math.ceil(kind.reach / min(scale.number, 1))
     else:
-        need(isinstance(stretch.count, int) and stretch.count)
-        radius = maximum(ceil_div(stretch.size * reach, stretch.count), reach)
+        raise NoKernel
     origin = _origin(source, [stretch]).with_axis(source.rank, 2 * radius)
 
-    def table(function: str, dtype: str, *options: float | str) -> Expr:
-        arguments = (radius, *options, *stretch.coordinates)
-        view = context.table(function, arguments, dtype, (stretch.count, 2 * radius))
+    def spread(table: View) -> Expr:
+        table = table.permuted([1, 0])
         for other in range(source.rank):
-            view = view if other == axis else view.with_axis(other, source.shape[other])
-        return load(view)
+            table = table if other == axis else table.with_axis(other, source.shape[other])
+        return load(table)
 
-    term = take(origin, table("filter_positions", "int64") * source.strides[axis])
-    term *= table("filter_weights", "float32", mode, *_cubic_options(node))
-    total = collapsed(context, origin, [source.rank], ([Pass("add", term)], result()))
+    index, weight = map(spread, _taps(context, stretch, kind, radius))
+    passes = [Pass("add", take(origin, index * source.strides[axis]) * weight), Pass("add", weight)]
+    total = collapsed(context, origin, [source.rank], (passes, result(0) / result(1)))
     return total.permuted(range(source.rank))
 
 
-def _cubic_options(node: ir.Node) -> tuple[float, int]:
-    return attribute(node, "cubic_coeff_a", -0.75), attribute(node, "exclude_outside", 0)
+def _rounding(context: Context, node: ir.Node) -> str:
+    if node.op_type == "Upsample" or context.opset < 11:
+        return "by_scale"
+    rounding: str = attribute(node, "nearest_mode", "round_prefer_floor")
+    need(rounding in ROUNDINGS)
+    return rounding
 
 
-def _sampled(context: Context, node: ir.Node, source: View, stretches: list[_Stretch]) -> View:
-    mode, origin = attribute(node, "mode", "nearest"), _origin(source, stretches)
+def _sampled(context: Context, node: ir.Node, source: View, stretches: list[Stretch]) -> View:
+    kind, origin = _filter(node), _origin(source, stretches)
     shape = origin.shape
 
-    def table(function: str, dtype: str, stretch: _Stretch, *options: float | str) -> Expr:
-        arguments = (*options, *stretch.coordinates)
-        return context.table_along(function, arguments, dtype, shape, stretch.axis)
-
-    def weight(stretch: _Stretch, shift: int) -> Expr:
-        if mode == "linear":
-            return table("linear_weights", "float32", stretch, shift)
-        return table("cubic_weights", "float32", stretch, shift, *_cubic_options(node))
-
-    def sample(remaining: list[_Stretch], offset: Expr) -> Expr:
+    def sample(remaining: list[Stretch], offset: Expr) -> Expr:
         if not remaining:
             return take(origin, offset)
-        stretch, rounding = remaining[0], "floor"
-        if mode == "nearest" and (node.op_type == "Upsample" or context.opset < 11):
-            rounding = "by_scale"
-        elif mode == "nearest":
-            rounding = attribute(node, "nearest_mode", "round_prefer_floor")
-            need(rounding in _ROUNDINGS)
-        terms = []
-        for shift in _SHIFTS[mode]:
-            position = table("resize_positions", "int64", stretch, rounding, shift)
-            term = sample(remaining[1:], offset + position * source.strides[stretch.axis])
-            terms.append(term if mode == "nearest" else term * weight(stretch, shift))
+        stretch, *others = remaining
+        axis, stride = stretch.axis, source.strides[stretch.axis]
+        if attribute(node, "mode", "nearest") == "nearest":
+            entry = partial(stretch.nearest, _rounding(context, node))
+            return sample(others, offset + context.table_along(shape, axis, entry) * stride)
+        terms, tables = [], _taps(context, stretch, kind, kind.reach)
+        for tap in range(2 * kind.reach):
+            rows = (table.sliced(0, tap, 1).permuted([1]) for table in tables)
+            index, weight = (load(along(row, axis, shape)) for row in rows)
+            terms.append(sample(others, offset + index * stride) * weight)
         return reduce(operator.add, terms)
 
     formula = sample(stretches, constant(0, "int64"))
     for stretch in stretches:
         if stretch.transform == "tf_crop_and_resize":
-            inside = table("resize_inside", "bool", stretch)
+            inside = context.table_along(shape, stretch.axis, stretch.is_inside)
             formula = where(inside, formula, attribute(node, "extrapolation_value", 0))
     return context.emit(context.like(source, shape), formula)
 
@@ -188,11 +181,11 @@ def _sampled(context: Context, node: ir.Node, source: View, stretches: list[_Str
     "Resize",
     "Upsample",
     unless="by scales or sizes that depend on data, interpolating integers, "
-    "or antialiasing a crop or to a symbolic size",
+    "or antialiasing a crop or by a symbolic scale",
 )
 def lower_resize(context: Context, node: ir.Node) -> None:
     source, shape, mode = context.input(), context.output_shape, attribute(node, "mode", "nearest")
-    need(mode in _SHIFTS and source.rank == len(shape))
+    need(mode in _TAPS and source.rank == len(shape))
     need(mode == "nearest" or source.dtype == "float32")
     stretches = _stretches(context, node, source)
     moved = {stretch.axis: stretch for stretch in stretches}
@@ -209,7 +202,7 @@ def lower_resize(context: Context, node: ir.Node) -> None:
     stretches.sort(
         key=lambda s: (1, -s.axis) if typical(s.count) > typical(s.size) else (0, s.axis)
     )
-    loads = len(_SHIFTS[mode]) ** len(stretches)
+    loads = _TAPS[mode] ** len(stretches)
     if attribute(node, "antialias") and mode != "nearest":
         for stretch in stretches:
             source = _filtered(context, node, source, stretch)

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from netweld.dims import minimum, product
 from netweld.graph.query import attribute
 from netweld.lower.context import Context, need
+from netweld.lower.ops.stretches import cubic_weight
 from netweld.lower.registry import lowers
 from netweld.program.expression import Expr, constant, load, take, where
 
@@ -20,9 +21,7 @@ _CUBIC_SLOPE = -0.75
 def _weight(mode: str, distance: Expr) -> Expr:
     if mode == "linear":
         return distance.like(1) - distance
-    near = (distance * (_CUBIC_SLOPE + 2) - (_CUBIC_SLOPE + 3)) * distance * distance + 1
-    far = (((distance - 5) * distance + 8) * distance - 4) * _CUBIC_SLOPE
-    return where(distance.compare("less_equal", 1), near, far)
+    return cubic_weight(distance, _CUBIC_SLOPE)
 
 
 def _reflected(index: Expr, low: float, length: Expr) -> Expr:

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
@@ -17,7 +18,7 @@ from netweld.lower.registry import lowers
 from netweld.lower.schedule.convolution import Phase
 from netweld.lower.schedule.packing import Filters
 from netweld.lower.windows import auto_pad, first_share, per_axis, stated_pads
-from netweld.program.expression import constant, take
+from netweld.program.expression import Expr, constant, take
 from netweld.program.kernels import Window
 from netweld.program.view import View
 
@@ -57,6 +58,13 @@ def _phase_by_phase(
     convolve(context, node, source, phases)
 
 
+def _phase_offset(window: Window, step: Size, phase_step: int, at: Expr) -> Expr:
+    """Where a position lies, if the phases of the stride are stored apart."""
+    at += window.before
+    phase = at % window.stride
+    return (at - phase) / window.stride * step + phase * phase_step
+
+
 def _all_phases_at_once(
     context: Context, node: ir.Node, source: View, array: Array, windows: Sequence[Window]
 ) -> None:
@@ -78,8 +86,8 @@ def _all_phases_at_once(
     offset, phase_step = constant(0, "int64"), weights.shape[1]
     for axis, window in enumerate(windows, 2):
         phase_step //= window.stride
-        arguments = (shape[axis], window.before, window.stride, wide.strides[axis], phase_step)
-        offset += context.table_along("phase_offsets", arguments, "int64", shape, axis)
+        entry = partial(_phase_offset, window, wide.strides[axis], phase_step)
+        offset += context.table_along(shape, axis, entry)
     origin = replace(wide, shape=shape, strides=(wide.strides[0], 1, *[0] * rank), blocked=None)
     output, formula = context.memory.allocate("float32", shape), take(origin, offset)
     if input_at(node, 2):
