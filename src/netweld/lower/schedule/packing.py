@@ -44,7 +44,7 @@ def pack_direct(setting: Setting, filters: Filters, width: int, fold: int = 1) -
     def fill(place: Array) -> None:
         for panel, part in _panels(place, array, setting.lanes, width):
             by_tap = part.reshape(*part.shape[:2], math.prod(part.shape[2:])).T
-            panel.reshape(by_tap.shape, copy=False)[...] = by_tap
+            panel.reshape(by_tap.shape)[...] = by_tap  # splitting an axis never copies
         for group in place if fold > 1 else ():
             columns = ((math.ceil(array.shape[1] / lanes) - 1) % width + 1) * lanes
             last = group[-steps * columns :].reshape(-1, fold, columns)[..., -lanes:]
@@ -68,7 +68,7 @@ def pack_winograd(
             taps = np.ascontiguousarray(part.transpose(2, 3, 1, 0), np.float32)
             for matrix in matrices:
                 position, panel = np.split(panel, [depth * len(matrix) * inputs])
-                rows = position.reshape(depth, len(matrix), inputs, -1, copy=False)
+                rows = position.reshape(depth, len(matrix), inputs, -1)
                 # einsum, because matmul would wake the BLAS library's threads, which then spin.
                 np.einsum("pt,dtio->dpio", matrix, taps, out=rows)
 
