@@ -80,4 +80,6 @@ def inserted_body(
             value.name, values[name] = f"{call.output[0]}/{node.op_type}/{name}", value
         nodes.append(inner)
     node.graph.insert_before(node, nodes)
-    return nodes, [values.get(name) for name in function.output]
+    results = [values.get(name) for name in function.output]
+    context.rounding.expand(node, nodes, results)
+    return nodes, results

@@ -22,6 +22,7 @@ from netweld.program.expression import Expr, constant, load, position, result, w
 from netweld.program.interpreter import computed
 from netweld.program.program import Guard
 from netweld.program.view import Shape, View
+from netweld.rounding import Rounding
 from netweld.shapes import Shapes
 
 STORAGE = {
@@ -61,8 +62,10 @@ class Context:
 
     node: ir.Node
 
-    def __init__(self, setting: Setting, shapes: Shapes, opsets: dict[str, int]) -> None:
-        self.setting, self.shapes, self.opsets = setting, shapes, opsets
+    def __init__(
+        self, setting: Setting, shapes: Shapes, opsets: dict[str, int], rounding: Rounding
+    ) -> None:
+        self.setting, self.shapes, self.opsets, self.rounding = setting, shapes, opsets, rounding
         self.memory: Memory = setting.memory
         self.lanes = setting.lanes
         self.items: list[Item] = []
@@ -73,7 +76,7 @@ class Context:
         self._guards: set[tuple[Size, bool]] = set()
 
     def nested(self) -> "Context":
-        inner = Context(self.setting, self.shapes, self.opsets)
+        inner = Context(self.setting, self.shapes, self.opsets, self.rounding)
         inner.tensors, inner.node = self.tensors.new_child(), self.node
         inner.known_symbols = set(self.known_symbols)
         return inner
@@ -81,6 +84,11 @@ class Context:
     @property
     def opset(self) -> int:
         return self.opsets.get("", 1)
+
+    @property
+    def last_bit_counts(self) -> bool:
+        """Whether the node must round as it is written."""
+        return any(map(self.rounding.against_contraction, self.node.outputs))
 
     def knows(self, sizes: Sequence[Size]) -> bool:
         return all(isinstance(size, int) or symbols(size) <= self.known_symbols for size in sizes)
@@ -191,6 +199,7 @@ class Context:
         if (blocked or output.blocked is not None) and "." not in label:
             label = f"nchwc.{label}"
         counts_as = None if name is None else object() if name else self.node
+        formula = formula.unfused() if self.last_bit_counts else formula
         op = Op(label, origins(self.node), counts_as, output, formula, work, vector_axis)
         self.items.append(op)
         return output

@@ -12,6 +12,7 @@ from netweld.lower.schedule.setting import Setting
 from netweld.lower.walk import Walk
 from netweld.program.machine import Machine
 from netweld.program.program import Program
+from netweld.rounding import Rounding
 from netweld.shapes import Shapes, infer
 
 
@@ -26,7 +27,7 @@ def lower(model: ir.Model, machine: Machine, *, winograd: bool) -> tuple[Program
     memory = Memory(machine.isa.lanes)
     setting = Setting(machine, memory, winograd, _expected_sizes(model.graph, shapes))
     opsets = {"" if name == "ai.onnx" else name: n for name, n in model.opset_imports.items()}
-    walk = Walk(Context(setting, shapes, opsets))
+    walk = Walk(Context(setting, shapes, opsets, Rounding(model)))
     walk.context.known_symbols.update(shapes.input_symbols)
     inputs = [walk.arrival(value) for value in model.graph.inputs]
     linker = Linker(setting)

@@ -19,6 +19,7 @@ from netweld.graph.query import (
 )
 from netweld.rewrite.facts import Facts
 from netweld.rewrite.storage import Storage
+from netweld.rounding import Rounding
 
 DEFAULT_FOLD_LIMIT = 16384
 
@@ -40,6 +41,7 @@ class Context:
     root: ir.Graph
     opsets: dict[str, int]
     facts: Facts
+    rounding: Rounding
     names: Names
     storage: Storage
     fold_limit: int

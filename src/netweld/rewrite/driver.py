@@ -125,6 +125,8 @@ class _Driver:
     def _sweep(self, context: Context) -> None:
         self._declined = {}
         context.facts.forget_if_outdated()
+        if not context.in_function:  # or each function would read the whole model again
+            context.rounding.forget()
         context.start_sweep()
         worklist = _Worklist(context.positions)
         worklist.extend(context.positions)
@@ -166,6 +168,7 @@ class _Driver:
             return None
         subject = describe(node) if rule.scope == "node" else f"graph {context.root.name!r}"
         change = apply(outcome, context)
+        context.rounding.update(change.added + change.touched)
         removed, added = (
             tuple(changed.op_type for changed in nodes if changed.op_type != "Constant")
             for nodes in (change.removed, change.added)

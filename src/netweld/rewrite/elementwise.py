@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from netweld.graph.query import Array, attribute, constant_tensor, is_sparse, operands, use_count
 from netweld.rewrite.context import Context
-from netweld.rewrite.linear import float_limits, is_finite, per_channel
+from netweld.rewrite.linear import float_limits, is_finite, per_channel, safe_ratio
 
 AFFINE_OPS = ("Add", "Sub", "Mul", "Div", "BatchNormalization")
 FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
@@ -63,6 +63,11 @@ class Affine:
         scale = np.abs(1.0 if self.scale is None else self.scale)
         return bool(np.any((np.abs(self.shift) > self._safe_ratio * scale) & (scale > 0)))
 
+    def dwarfs_result(self) -> bool:
+        """Whether the shift is far above a result of about 1, which is what a layer is fed."""
+        limit = max(self._safe_ratio / 3, 4.0)  # a layer sums the errors of many channels
+        return self.shift is not None and bool(np.any(np.abs(self.shift) > limit))
+
     def swallows_shift_of(self, outer: "Affine") -> bool:
         """Whether the merged shift would be so large that the outer one drowns in it.
 
@@ -78,8 +83,7 @@ class Affine:
 
     @property
     def _safe_ratio(self) -> float:
-        """How many times larger than a number another may be, if their sum is to keep both."""
-        return max(1e-4 / float_limits(self.dtype.numpy()).epsilon, 4.0)
+        return safe_ratio(self.dtype.numpy())
 
 
 def float_constant(value: ir.Value | None) -> Array | None:

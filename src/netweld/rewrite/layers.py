@@ -19,6 +19,7 @@ from netweld.graph.query import (
 )
 from netweld.rewrite.context import Context
 from netweld.rewrite.elementwise import FLOATS, affine_producer
+from netweld.rewrite.last_bit import magnified_fold
 from netweld.rewrite.linear import Linear, per_channel
 from netweld.rewrite.registry import Declined
 
@@ -57,6 +58,11 @@ class Layer:
         return int(np.prod([self.grouped_shape[axis] for axis in self.input_axes]))
 
     @property
+    def input_geometry(self) -> tuple[int, int, int]:
+        """The rank, the axis of channels, and their number."""
+        return self.rank, self.input_channel_axis, self.input_channels
+
+    @property
     def takes_bias(self) -> bool:
         """Whether a bias costs no further node."""
         return self.node.op_type != "MatMul" or self.rank == 2 or self.bias is not None
@@ -83,6 +89,8 @@ class Layer:
     ) -> ir.Value | Declined:
         tensor = constant_tensor(self.weight)
         assert tensor is not None
+        if declined := magnified_fold(self.node.outputs[0], scale, shift, context):
+            return declined
         shared = scale is not None and use_count(self.weight) > 1 and not context.for_compiler
         if shared and tensor.nbytes > context.copy_allowance:
             return Declined(f"a copy of the shared weight would add {tensor.nbytes:,} bytes")

@@ -10,6 +10,7 @@ from netweld.graph.query import Array
 from netweld.rewrite.registry import Declined
 from netweld.rewrite.storage import Storage
 
+CANCELS = Declined("the shift is large enough to cancel significant digits")
 _SLAB_BYTES = 32 << 20
 
 
@@ -42,6 +43,8 @@ class Linear:
         with np.errstate(all="ignore"):
             if bias is not None and scale is not None:
                 bias = bias * scale
+            if scale is None and cancels_bias(bias, shift, self.weight.dtype):
+                return CANCELS
             if shift is not None:
                 bias = shift if bias is None else bias + shift
         return self._with(scale, self.output_axes, bias, storage)
@@ -52,6 +55,8 @@ class Linear:
         """The layer that computes `self(x * scale + shift)`, if it reads no padding."""
         bias = None if self.bias is None else self.bias.astype(np.float64)
         if shift is not None:
+            if self._largest_product(shift) > safe_ratio(self.weight.dtype):
+                return CANCELS
             axes = list(range(self.weight.ndim))
             with np.errstate(all="ignore"):
                 response = np.einsum(
@@ -59,6 +64,18 @@ class Linear:
                 ).ravel()
                 bias = response if bias is None else bias + response
         return self._with(scale, self.input_axes, bias, storage)
+
+    def _largest_product(self, shift: Array) -> float:
+        """The input must supply as much again, with the other sign, for a result of about 1."""
+        with np.errstate(all="ignore"):
+            products = self._largest(self.input_axes) * self._along(shift, self.input_axes)
+        return float(np.abs(products).max())
+
+    def _largest(self, axes: tuple[int, ...]) -> Array:
+        """The largest magnitude in each channel."""
+        others = tuple(axis for axis in range(self.weight.ndim) if axis not in axes)
+        ends = self.weight.max(others, keepdims=True), self.weight.min(others, keepdims=True)
+        return np.asarray(np.abs(np.array(ends, np.float64)).max(axis=0))
 
     def _along(self, vector: Array, axes: tuple[int, ...]) -> Array:
         shape = [size if axis in axes else 1 for axis, size in enumerate(self.weight.shape)]
@@ -87,9 +104,7 @@ class Linear:
         tiny = float_limits(self.weight.dtype).tiny
         if not np.any((factor != 0) & (np.abs(factor) < tiny * 2**24)):
             return False
-        others = tuple(axis for axis in range(self.weight.ndim) if axis not in axes)
-        ends = self.weight.max(others, keepdims=True), self.weight.min(others, keepdims=True)
-        largest = np.abs(np.array(ends, np.float64)).max(axis=0)
+        largest = self._largest(axes)
         scaled = largest * np.abs(factor)
         return bool(np.any((largest >= tiny) & (scaled > 0) & (scaled < tiny)))
 
@@ -120,6 +135,19 @@ def float_limits(dtype: np.dtype[Any]) -> FloatLimits:
         return FloatLimits(2.0**-7, 2.0**-126, 255 * 2.0**120)
     info = np.finfo(dtype)
     return FloatLimits(float(info.eps), float(info.tiny), float(info.max))
+
+
+def safe_ratio(dtype: np.dtype[Any]) -> float:
+    """How many times larger than a number another may be, if their sum is to keep both."""
+    return max(1e-4 / float_limits(dtype).epsilon, 4.0)
+
+
+def cancels_bias(bias: Array | None, shift: Array | None, dtype: np.dtype[Any]) -> bool:
+    """Whether the shift takes back a large bias, as `(y + 2**23) - 2**23` does to round y."""
+    if bias is None or shift is None:
+        return False
+    limit = safe_ratio(np.dtype(np.float32) if dtype.itemsize < 4 else dtype)
+    return bool(np.any(np.abs(bias) > limit * np.maximum(np.abs(bias + shift), 1)))
 
 
 def is_finite(array: Array) -> bool:

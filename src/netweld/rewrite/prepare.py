@@ -22,13 +22,14 @@ from netweld.rewrite.context import DEFAULT_FOLD_LIMIT, Context
 from netweld.rewrite.facts import Facts, Infer
 from netweld.rewrite.registry import CALLS_PURE_FUNCTION, is_pure
 from netweld.rewrite.storage import Storage
+from netweld.rounding import Rounding
 
 
 def contexts(
     model: ir.Model, fold_limit: int = DEFAULT_FOLD_LIMIT, for_compiler: bool = False
 ) -> Iterator[Context]:
     """Each function body and then the main graph, ready to be rewritten."""
-    storage = Storage()
+    storage, rounding = Storage(), Rounding(model)
     weights = (value.const_value for value in model.graph.initializers.values())
     weight_bytes = sum(tensor.nbytes for tensor in weights if tensor is not None)
     function_bodies = {function.graph for function in model.functions.values()}
@@ -43,6 +44,7 @@ def contexts(
             root,
             root.opset_imports,
             Facts(infer),
+            rounding,
             names,
             storage,
             fold_limit=fold_limit,

@@ -53,6 +53,10 @@ def _in_whole_blocks(groups: int, size: int, lanes: int) -> list[int | None]:
     ]
 
 
+def _allows_winograd(context: Context) -> bool:
+    return context.setting.winograd and not context.rounding.against_mixing(context.node)
+
+
 def emit_phases(
     context: Context,
     source: View,
@@ -68,7 +72,8 @@ def emit_phases(
     output, formula = context.memory.allocate("float32", shape, blocked=1), result()
     if bias is not None:
         formula += operand(context, per_channel(context, bias, shape), output)
-    context.emit(output, formula, work=Convolution(source, tuple(phases), sliding), vector_axis=1)
+    work = Convolution(source, tuple(phases), sliding, _allows_winograd(context))
+    context.emit(output, formula, work=work, vector_axis=1)
     weights = phases[0].weights
     if sliding and isinstance(weights, Filters) and weights.array.shape[2] == 1:
         context.relabel("nchwc.DepthwiseConv")
@@ -132,7 +137,7 @@ def _repays_blocks(context: Context, weights: Filters | View, windows: Sequence[
     """Winograd needs blocks, and on a large window it saves more than their filler costs."""
     is_large = all(w.stride <= 2 and w.size >= 3 * w.stride and w.size > 4 for w in windows[-2:])
     is_wide = isinstance(weights, Filters) and weights.array.shape[1] >= 4 * context.lanes
-    return context.setting.winograd and len(windows) > 1 and is_large and is_wide
+    return len(windows) > 1 and is_large and is_wide and _allows_winograd(context)
 
 
 @lowers("Conv", unless="grouped, with weights that are not constant")

@@ -100,11 +100,12 @@ def lower_batch_norm(context: Context, node: ir.Node) -> None:
     def spread(vector: View) -> Expr:
         return operand(context, per_channel(context, vector, source.shape), output)
 
-    arrays = [a.astype(np.float64) for v in node.inputs[1:] if (a := constant_array(v)) is not None]
+    arrays = [a.astype(np.float32) for v in node.inputs[1:] if (a := constant_array(v)) is not None]
     if len(arrays) == 4 and len({array.shape for array in arrays}) == 1:
+        # In float32, so that the shift cancels the very product that an input at the mean gives.
         with np.errstate(all="ignore"):
-            factor = arrays[0] / np.sqrt(arrays[3] + attribute(node, "epsilon", 1e-5))
-            folded = [a.astype(np.float32) for a in (factor, arrays[1] - arrays[2] * factor)]
+            factor = 1 / np.sqrt(arrays[3] + attribute(node, "epsilon", 1e-5)) * arrays[0]
+            folded = factor, arrays[1] - arrays[2] * factor
         scale, shift = (spread(context.memory.constant(array, "float32")) for array in folded)
         formula = load(source) * scale + shift
     else:

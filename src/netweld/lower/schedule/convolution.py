@@ -32,11 +32,13 @@ class Convolution(Work):
     """Over (batch, channels, *spatial). A `prologue` computes the source.
 
     It is `sliding` if each group lies within a block and has as many inputs as outputs.
+    Without `winograd`, each result is a sum of its own terms only.
     """
 
     source: Annotated[View, lambda work: Role.UNTOUCHED if work.prologue else Role.READ]
     phases: tuple[Phase, ...]
     sliding: bool
+    winograd: bool
     prologue: Expr | None = None
 
     @property
@@ -92,4 +94,5 @@ def _schedule(setting: Setting, phase: Phase, work: Convolution, op: Op) -> list
 
 @scheduler.register
 def _schedule_phases(work: Convolution, op: Op, setting: Setting) -> list[Scheduled]:
+    setting = replace(setting, winograd=work.winograd)
     return [part for phase in work.phases for part in _schedule(setting, phase, work, op)]

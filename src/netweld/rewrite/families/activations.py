@@ -7,6 +7,7 @@ import onnx_ir as ir
 from netweld.graph.query import attribute, input_at, operands, use_count
 from netweld.rewrite.context import Context
 from netweld.rewrite.elementwise import float_scalar
+from netweld.rewrite.last_bit import magnified
 from netweld.rewrite.polynomial import Polynomial, expand, matches, term
 from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
 
@@ -79,6 +80,8 @@ def fuse_hard_swish(node: ir.Node, context: Context) -> Outcome:
         return None
     if not matches(ramp, {(x,): 1 / 6, (): 0.5}, dtype):
         return Declined("the ramp is not x / 6 + 1 / 2")
+    if gate.op_type == "Clip" and (declined := _ramp_magnified(gate, context)):
+        return declined
     if context.opset >= 14:
         return Replacement.of(node, context.op("HardSwish", x))
     return Replacement.of(node, context.op("Mul", x, context.op("HardSigmoid", x, alpha=1 / 6)))
@@ -94,12 +97,19 @@ def fuse_hard_sigmoid(node: ir.Node, context: Context) -> Outcome:
     top = _ceiling_above_zero(clip)
     if top is None or not matches(expand(node.outputs[0], context), {(clipped,): 1 / top}, dtype):
         return None
+    if declined := _ramp_magnified(clip, context):
+        return declined
     x, slope, offset = operands(clip)[0], 1.0, 0.0
     ramp = expand(x, context)
     variables = [factors for factors in ramp if factors]
     if use_count(x) == 1 and len(variables) == 1 and len(variables[0]) == 1:
         x, slope, offset = variables[0][0], ramp[variables[0]], ramp.get((), 0.0)
     return Replacement.of(node, context.op("HardSigmoid", x, alpha=slope / top, beta=offset / top))
+
+
+def _ramp_magnified(clip: ir.Node, context: Context) -> Declined | None:
+    """The fused ops multiply by a reciprocal, and `Clip(count, 0, 41) / 41` no longer reaches 1."""
+    return magnified(operands(clip)[0], context)
 
 
 def clip_bounds(clip: ir.Node) -> tuple[float | None, float | None]:

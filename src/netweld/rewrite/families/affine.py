@@ -6,11 +6,12 @@ import onnx_ir as ir
 from netweld.dims import product
 from netweld.graph.query import attribute, constant_tensor, operands, use_count
 from netweld.rewrite.context import Context
-from netweld.rewrite.elementwise import AFFINE_OPS, FLOATS, Affine, affine_of
+from netweld.rewrite.elementwise import AFFINE_OPS, FLOATS, Affine, affine_of, affine_producer
 from netweld.rewrite.families.transposes import permutation
+from netweld.rewrite.last_bit import magnified
 from netweld.rewrite.layers import LAYER_OPS, Layer, layer_of, layer_producing
+from netweld.rewrite.linear import CANCELS
 from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
-from netweld.rewrite.steps import ROUNDING_OPS, step_after
 
 _NOT_PER_CHANNEL = Declined("the constant is neither a scalar nor per-channel")
 _LAYOUT_OPS = ("Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
@@ -24,8 +25,9 @@ def fold_affine_into_layer(node: ir.Node, context: Context) -> Outcome:
     The layer is a Conv, ConvTranspose, Gemm or MatMul, and nothing else reads its output. The
     constants are scalar or per-channel, as broadcasting against the output's rank decides.
     Declined where the new weights would overflow or underflow their type, or where copies of
-    shared weights would add more than 1% to the model (at least 16 times the fold limit). A
-    Mul or Div stays in front of Floor, Ceil, Round or a Cast to integers.
+    shared weights would add more than 1% to the model (at least 16 times the fold limit).
+    Hand-made weights stay as they are where the last bit decides, and so does a shift that cancels
+    a large bias.
     """
     data = [v for v in operands(node) if not v.is_initializer() and constant_tensor(v) is None]
     if not data or (len(data) > 1 and node.op_type != "BatchNormalization"):
@@ -43,23 +45,17 @@ def fold_affine_into_layer(node: ir.Node, context: Context) -> Outcome:
     vectors = affine.per_channel(layer.rank, layer.channel_axis, layer.output_channels)
     if vectors is None:
         return _NOT_PER_CHANNEL
-    folded = _requantizes(node, affine) or layer.followed_by(*vectors, context)
+    folded = layer.followed_by(*vectors, context)
     return folded if isinstance(folded, Declined) else Replacement.of(node, folded)
-
-
-def _requantizes(node: ir.Node, affine: Affine) -> Declined | None:
-    """A layer on whole numbers is exact, and `Round(layer(x) / s)` relies on that."""
-    if node.op_type == "BatchNormalization" or affine.scale is None:
-        return None
-    return step_after(node, *ROUNDING_OPS)
 
 
 @rule(*LAYER_OPS)
 def fold_affine_before_layer(node: ir.Node, context: Context) -> Outcome:
     """layer(x * s + t, W, b)  ->  layer(x, W * s, b + W t)
 
-    A scale always folds. A shift folds only where every output reads the whole kernel from real
-    data, so neither into a padded Conv nor into a ConvTranspose.
+    A shift folds only where every output reads the whole kernel from real data, so neither into a
+    padded Conv nor into a ConvTranspose, and only where its products with the folded weights are
+    small enough to cancel safely. Hand-made weights stay as they are where the last bit decides.
     """
     value = operands(node)[0]
     source = context.producer(value, *AFFINE_OPS)
@@ -73,7 +69,7 @@ def fold_affine_before_layer(node: ir.Node, context: Context) -> Outcome:
     affine = affine_of(source, context, layer.rank)
     if affine is None or use_count(value) != 1:
         return None
-    vectors = affine.per_channel(layer.rank, layer.input_channel_axis, layer.input_channels)
+    vectors = affine.per_channel(*layer.input_geometry)
     if vectors is None:
         return _NOT_PER_CHANNEL
     if not context.facts.same_shape(affine.input, value):
@@ -83,10 +79,20 @@ def fold_affine_before_layer(node: ir.Node, context: Context) -> Outcome:
             return None
         if _reads_padding(node):
             return Declined("the shift would also apply to the padding")
-        if affine.cancels_digits():
-            return Declined("the shift is large enough to cancel significant digits")
+    if _cancels_digits(affine, layer, context):
+        return CANCELS
     folded = layer.preceded_by(affine.input, *vectors, context)
     return folded if isinstance(folded, Declined) else Replacement.of(node, folded)
+
+
+def _cancels_digits(affine: Affine, layer: Layer, context: Context) -> bool:
+    """Once the scale of `(x - mean) / std` is in the weights, the mean looks harmless."""
+    if affine.shift is not None:
+        return affine.cancels_digits() or affine.dwarfs_result()
+    earlier = affine_producer(affine.input, context, layer.rank)
+    if earlier is None or earlier.per_channel(*layer.input_geometry) is None:
+        return False
+    return not earlier.dwarfs_result() and earlier.then(affine).dwarfs_result()
 
 
 def _reads_padding(node: ir.Node) -> bool:
@@ -140,7 +146,7 @@ def fold_affine_into_distant_layer(node: ir.Node, context: Context) -> Outcome:
         value = operands(reader)[0]
         layer = layer_producing(value, context)
         if isinstance(layer, Layer) and use_count(value) == 1:
-            folded = _requantizes(node, affine) or _fold_along(affine, axis, layer, context)
+            folded = _fold_along(affine, axis, layer, context)
             if not isinstance(folded, ir.Value):
                 return folded
             context.place_draft(before=reader)
@@ -200,5 +206,7 @@ def fuse_matmul_add(node: ir.Node, context: Context) -> Outcome:
             continue  # the compiler fuses a residual by itself
         if not context.facts.same_shape(result, node.outputs[0]):
             return Declined("the addend may widen the product, which Gemm cannot do")
+        if declined := magnified(result, context):  # a runtime may start the sum from `c`
+            return declined
         return Replacement.of(node, context.op("Gemm", *matmul.inputs, addend))
     return None

@@ -8,8 +8,8 @@ import onnx_ir as ir
 from netweld.graph.query import Array, is_op, use_count
 from netweld.rewrite.context import Context
 from netweld.rewrite.elementwise import AFFINE_OPS, Affine, affine_of
+from netweld.rewrite.last_bit import magnified
 from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
-from netweld.rewrite.steps import ROUNDING_OPS, THRESHOLD_OPS, step_after
 
 _OUT_OF_RANGE = Declined("the merged constants would leave the range of their type")
 
@@ -19,8 +19,8 @@ def merge_affine_chain(node: ir.Node, context: Context) -> Outcome:
     """(x * a + b) * c + d  ->  x * (a * c) + (b * c + d)
 
     A chain with a BatchNormalization in it becomes that one op, if all constants are per-channel.
-    Floating point only, never where a large shift rounds on purpose, and never in front of an op
-    such as Floor, Less or a Cast to integers, where the last bit decides.
+    Floating point only, never where a large shift rounds on purpose, and never where the last bit
+    decides.
     """
     if not any(context.producer(value, *AFFINE_OPS) for value in node.inputs):
         return None
@@ -30,8 +30,6 @@ def merge_affine_chain(node: ir.Node, context: Context) -> Outcome:
         inner = affine_of(source, context)
         if source is None or inner is None:
             return None
-        if declined := step_after(node, *ROUNDING_OPS, *THRESHOLD_OPS):
-            return declined
         if _merged_elements(inner, whole) > _affordable_elements(inner, whole, context):
             return Declined("the merged constants would be larger than the fold limit allows")
         with np.errstate(all="ignore"):
@@ -41,9 +39,9 @@ def merge_affine_chain(node: ir.Node, context: Context) -> Outcome:
         chain.append(source)
         norm = next((link for link in chain if is_op(link, "BatchNormalization")), None)
         if norm is not None and (outcome := _as_normalization(whole, norm, node, context)):
-            return outcome
+            return magnified(source.outputs[0], context) or outcome
         if len(whole.constants) < len(chain):
-            return _as_arithmetic(whole, node, context)
+            return magnified(source.outputs[0], context) or _as_arithmetic(whole, node, context)
     return None
 
 

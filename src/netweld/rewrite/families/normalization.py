@@ -22,6 +22,8 @@ from netweld.rewrite.context import Context
 from netweld.rewrite.elementwise import AFFINE_OPS, Affine, affine_of, float_constant, float_scalar
 from netweld.rewrite.facts import as_ints
 from netweld.rewrite.families.activations import FUSED_TYPES
+from netweld.rewrite.last_bit import magnified
+from netweld.rewrite.linear import CANCELS, cancels_bias
 from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
 
 _READ_ELSEWHERE = Declined("an intermediate result is also read elsewhere")
@@ -226,6 +228,11 @@ def fold_affine_into_normalization(node: ir.Node, context: Context) -> Outcome:
         return Declined("the constant varies along an axis that is not normalized")
     if not context.facts.same_shape(affine.input, node.outputs[0]):
         return Declined("the constant may widen the result")
+    if affine.scale is None and cancels_bias(bias, affine.shift, affine.dtype.numpy()):
+        return CANCELS
+    is_own_affine = bias is None and (affine.scale is None or np.all(gain == 1))
+    if not is_own_affine and (declined := magnified(affine.input, context)):
+        return declined
     added = gain.size * len(parts) - sum(
         part.size for part in (gain, bias, *affine.constants) if part is not None
     )

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from netweld.graph.query import attribute, input_at, is_op, operands, sole_reader, use_count
 from netweld.rewrite.context import Context
 from netweld.rewrite.elementwise import AFFINE_OPS, affine_of, float_constant
+from netweld.rewrite.last_bit import magnified
 from netweld.rewrite.registry import Outcome, Replacement, rule
 
 
@@ -44,6 +45,8 @@ def pool_before_pointwise_conv(node: ir.Node, context: Context) -> Outcome:
     is_dilated = math.prod(attribute(node, "dilations", ())) != 1  # a window may miss all data
     if overhangs and (attribute(node, "count_include_pad", 0) or is_dilated):
         return None
+    if declined := magnified(conv.outputs[0], context):
+        return declined
     pooled = context.like(node, conv.inputs[0])
     return Replacement.of(node, context.like(conv, pooled, *conv.inputs[1:]))
 
@@ -63,6 +66,9 @@ def pointwise_conv_before_resize(node: ir.Node, context: Context) -> Outcome:
     reader = sole_reader(node.outputs[0])
     if is_op(reader, *AFFINE_OPS) and affine_of(reader, context) is not None:
         return None  # it folds into the Conv first
+    interpolates = attribute(resize, "mode", "nearest") != "nearest"
+    if interpolates and (declined := magnified(node.outputs[0], context)):
+        return declined
     settings = list(resize.inputs[1:])
     sizes, rank = input_at(resize, 3), context.facts.rank(node.inputs[1])
     if sizes is not None and rank and context.facts.shape(sizes) != (0,):

@@ -9,6 +9,7 @@ from netweld.formats.tflite.records import DOMAIN, option
 from netweld.formats.tflite.tensors import plain_constant
 from netweld.graph.query import Array, input_at, use_count
 from netweld.rewrite.context import Context
+from netweld.rewrite.last_bit import magnified_fold
 from netweld.rewrite.linear import Linear, per_channel
 from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
 from netweld.rewrite.tflite.activations import ACTIVATION, RANGES
@@ -50,6 +51,7 @@ def fold_affine_into_tflite_layer(node: ir.Node, context: Context) -> Outcome:
 
     The layer is CONV_2D, DEPTHWISE_CONV_2D, CONV_3D, TRANSPOSE_CONV or FULLY_CONNECTED, and has no
     activation of its own. Only float32 weights are scaled; a shift folds into any float layer.
+    Hand-made weights stay as they are where the last bit decides.
     """
     found = _layer_and_constant(node)
     if found is None:
@@ -75,6 +77,8 @@ def fold_affine_into_tflite_layer(node: ir.Node, context: Context) -> Outcome:
     inputs = _folded_inputs(layer, scale, shift, context)
     if isinstance(inputs, Declined):
         return inputs
+    if declined := magnified_fold(layer.outputs[0], scale, shift, context):
+        return declined
     fused = rebuilt(layer, inputs, context, fused_activation_function=option(node, ACTIVATION))
     return Replacement.of(node, fused)
 

@@ -1,0 +1,68 @@
+"""Tells trained weights, whose sums are noise in the last bits, from hand-made ones."""
+
+import numpy as np
+import onnx_ir as ir
+
+from netweld.graph.query import Array, constant_tensor, input_at
+from netweld.rounding.ops import LAYERS, kind_of
+
+_STORAGE_OPS = ("DequantizeLinear", "Densify", "Cast", "Transpose", "Identity", "Reshape")
+_MOST_STORAGE_OPS = 4
+_SAMPLE = 2048
+_FEW_MAGNITUDES = 16
+_FINEST_FRACTION = 256
+
+
+def is_trained_layer(node: ir.Node, kind: str) -> bool:
+    if kind not in LAYERS:
+        return False
+    tensors = (_stored(input_at(node, index)) for index in (1, 0))
+    # TFLite's transposed convolution takes its output's shape first, and its weight second.
+    weight = next((tensor for tensor in tensors if tensor is not None), None)
+    return weight is not None and not _is_hand_made(weight.numpy())
+
+
+def _stored(value: ir.Value | None) -> ir.TensorProtocol | None:
+    """The constant or default that the value is, or is only another form of."""
+    for _ in range(_MOST_STORAGE_OPS):
+        node = None if value is None else value.producer()
+        if node is None or kind_of(node) not in _STORAGE_OPS:
+            break
+        value = node.inputs[0]
+    return None if value is None else constant_tensor(value) or value.const_value
+
+
+def _is_hand_made(weight: Array) -> bool:
+    """Whole, of few magnitudes, of one sign, or a symmetric filter. A sample decides."""
+    sample = _sample(weight)
+    sample = sample[sample != 0]
+    magnitudes = len(np.unique(np.abs(sample)))
+    if magnitudes <= min(_FEW_MAGNITUDES, 3 * len(sample) // 4):
+        return True
+    if weight.dtype.kind in "iu":
+        return False  # quantized weights are whole, and may be of one sign, however they were made
+    is_whole = np.array_equal(sample * _FINEST_FRACTION, np.rint(sample * _FINEST_FRACTION))
+    return is_whole or sample.min() > 0 or sample.max() < 0 or _is_symmetric(weight)
+
+
+def _sample(weight: Array) -> Array:
+    """Runs from a few places, so that little of a mapped file is touched."""
+    if weight.size <= _SAMPLE:
+        return weight.astype(np.float64).ravel()
+    run = _SAMPLE // 8
+    starts = np.linspace(0, weight.size - run, 8).astype(np.int64)
+    return np.concatenate([weight.flat[start : start + run] for start in starts]).astype(np.float64)
+
+
+def _is_symmetric(weight: Array) -> bool:
+    """As a Gaussian, its derivatives and a Gabor filter are, whose two halves cancel."""
+    if weight.ndim < 3:
+        return False
+    for axes in (range(2, weight.ndim), range(1, weight.ndim - 1)):  # channels first, and last
+        corner = tuple(slice(None if axis in axes else 4) for axis in range(weight.ndim))
+        sizes = np.abs(weight[corner].astype(np.float64))
+        mirrored = np.flip(sizes, tuple(axes))
+        is_window = any(weight.shape[axis] > 1 for axis in axes)
+        if is_window and sizes.any() and np.allclose(sizes, mirrored, rtol=1e-5, atol=0):
+            return True
+    return False
