@@ -17,6 +17,9 @@ from netweld.program.view import ITEM_BYTES
 
 Number = Value | float
 
+# Up to LLVM 21 a masked access takes its alignment as an operand. Later ones still read that form.
+_UNALIGNED = Value("1", "int32")
+
 
 class VectorCode(Code):
     def __init__(self, isa: Isa) -> None:
@@ -177,7 +180,7 @@ class VectorCode(Code):
         if mask is None and not pointer.lanes:
             text = f"load {kind}, {pointer}, align 1"
         else:
-            operands += [mask or self.filled(True, "bool"), self.filled(0, stored)]
+            operands += [_UNALIGNED, mask or self.filled(True, "bool"), self.filled(0, stored)]
             name = self._masked("gather" if pointer.lanes else "load", stored, pointer)
             text = self.call_text(kind, name, operands)
         if fixed:
@@ -199,7 +202,7 @@ class VectorCode(Code):
             self.statement(f"store {value}, {pointer}, align 1")
         else:
             name = self._masked("scatter" if pointer.lanes else "store", value.dtype, pointer)
-            operands = [value, pointer, mask or self.filled(True, "bool")]
+            operands = [value, pointer, _UNALIGNED, mask or self.filled(True, "bool")]
             self.statement(self.call_text("void", name, operands))
 
     def _masked(self, access: str, dtype: str, pointer: Value) -> str:
