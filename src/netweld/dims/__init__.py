@@ -5,20 +5,12 @@ equal" and `!=` only "not proved equal".
 """
 
 from netweld.dims.constraints import Constraint
+from netweld.dims.dim import Dim, Size, product, symbol
 from netweld.dims.division import ceil_div
 from netweld.dims.evaluation import Evaluator, evaluate
 from netweld.dims.extrema import broadcast, maximum, minimum
 from netweld.dims.floats import FloatFormula, truncate_float32
-from netweld.dims.polynomial import (
-    Dim,
-    Size,
-    is_opaque,
-    product,
-    symbol,
-    symbol_name,
-    symbols,
-    weight,
-)
+from netweld.dims.polynomial import is_opaque, symbol_name, symbols, weight
 from netweld.dims.ranges import bounds
 from netweld.dims.serial import from_json, to_json
 from netweld.dims.substitution import substitute

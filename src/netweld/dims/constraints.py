@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
+from netweld.dims.dim import Dim, Size, from_terms
 from netweld.dims.division import cancel_common_factor
 from netweld.dims.evaluation import Evaluator
-from netweld.dims.polynomial import Dim, Size, from_terms, symbols
+from netweld.dims.polynomial import symbols
 from netweld.dims.serial import from_json, to_json
 
 Relation: TypeAlias = Literal["equal", "at_least", "at_most", "multiple", "broadcasts", "stretches"]

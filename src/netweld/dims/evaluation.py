@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Mapping
 
+from netweld.dims.dim import Dim, Size
 from netweld.dims.floats import map_sizes, truncate_float32
-from netweld.dims.polynomial import Atom, Dim, Size
+from netweld.dims.polynomial import Atom
 from netweld.errors import InputError
 
 _OPERATIONS: dict[str, Callable[..., int]] = {

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from functools import lru_cache
 
+from netweld.dims.dim import Dim, Size, atom
 from netweld.dims.division import can_equal
-from netweld.dims.polynomial import Dim, Kind, Size, as_atom, atom
+from netweld.dims.polynomial import Kind, as_atom
 from netweld.dims.ranges import bounds
 
 

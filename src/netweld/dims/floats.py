@@ -6,7 +6,7 @@ import struct
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from netweld.dims.polynomial import Dim, Size, atom
+from netweld.dims.dim import Dim, Size, atom
 
 # A size, a float, or (operation, *operands) with an operation from the table below.
 FloatFormula: TypeAlias = Size | float | tuple[Any, ...]

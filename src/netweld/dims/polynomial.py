@@ -1,4 +1,4 @@
-"""`Dim`: an interned integer polynomial over atoms (symbols, floors, extrema, opaque sizes)."""
+"""Interned integer polynomials over atoms (symbols, floors, extrema, opaque sizes)."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import itertools
 import operator
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 from weakref import WeakValueDictionary
 
 from netweld.process import forks
@@ -18,7 +18,7 @@ Term: TypeAlias = tuple[Monomial, int]
 _KINDS = ("symbol", "floor", "min", "max", "broadcast", "float32")
 _interning = forks.Lock()
 _atoms: WeakValueDictionary[tuple[Kind, tuple[Any, ...]], Atom] = WeakValueDictionary()
-_dims: WeakValueDictionary[tuple[Term, ...], Dim] = WeakValueDictionary()
+_polynomials: WeakValueDictionary[tuple[Term, ...], Polynomial] = WeakValueDictionary()
 _serials = itertools.count()
 
 
@@ -39,7 +39,7 @@ class Atom:
         # Digests order atoms the same way in every process; the serial only breaks ties.
         self.order = (_KINDS.index(kind), name, self.digest, next(_serials))
         operands = [] if kind == "symbol" else list(_leaves(args))
-        inner = [operand for operand in operands if isinstance(operand, Dim)]
+        inner = [operand for operand in operands if isinstance(operand, Polynomial)]
         self.symbols: frozenset[str] = frozenset(
             [name] if kind == "symbol" else (name for dim in inner for name in dim.symbols)
         )
@@ -47,9 +47,12 @@ class Atom:
         written = sum(dim.weight - 1 for dim in inner) + len(operands)
         self.weight: int = 1 + written * (2 if kind == "broadcast" else 1)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return intern_atom, (self.kind, self.args)
 
-class Dim:
-    """A size that is not a constant. Build one from `symbol` and arithmetic."""
+
+class Polynomial:
+    """Sums and products. `Dim` adds the operators that need bounds or text."""
 
     __slots__ = ("__weakref__", "cached_bounds", "digest", "opaque", "symbols", "terms", "weight")
 
@@ -66,21 +69,54 @@ class Dim:
             factor != 1 or not monomial for monomial, factor in terms
         )
 
-    def __add__(self, other: Size) -> Size:
-        return _add(self, other, 1)
+    @classmethod
+    def from_terms(cls, factors: Mapping[Monomial, int]) -> int | Self:
+        listed = [term for term in factors.items() if term[1]]
+        if not listed:
+            return 0
+        if len(listed) > 1:
+            listed.sort(key=_term_order)
+        elif not listed[0][0]:
+            return listed[0][1]
+        terms = tuple(listed)
+        found = _polynomials.get(terms)
+        if found is None:
+            with _interning:
+                found = _polynomials.setdefault(terms, cls(terms))
+        assert isinstance(found, cls)
+        return found
 
-    __radd__ = __add__
+    @classmethod
+    def from_atom(cls, kind: Kind, *args: Any) -> Self:
+        """The formula that is this one atom. The arguments must already be canonical."""
+        found = cls.from_terms({(intern_atom(kind, args),): 1})
+        assert not isinstance(found, int)
+        return found
 
-    def __sub__(self, other: Size) -> Size:
-        return _add(self, other, -1)
+    def _sum(self, left: int | Self, right: int | Self, sign: int) -> int | Self:
+        if right == 0:
+            return left
+        terms = dict(terms_of(left))
+        for monomial, factor in terms_of(right):
+            terms[monomial] = terms.get(monomial, 0) + sign * factor
+        return self.from_terms(terms)
 
-    def __rsub__(self, other: Size) -> Size:
-        return _add(other, self, -1)
+    def __add__(self, other: int | Self) -> int | Self:
+        return self._sum(self, other, 1)
 
-    def __neg__(self) -> Size:
-        return _add(0, self, -1)
+    def __radd__(self, other: int) -> int | Self:
+        return self._sum(self, other, 1)
 
-    def __mul__(self, other: Size) -> Size:
+    def __sub__(self, other: int | Self) -> int | Self:
+        return self._sum(self, other, -1)
+
+    def __rsub__(self, other: int) -> int | Self:
+        return self._sum(other, self, -1)
+
+    def __neg__(self) -> int | Self:
+        return self._sum(0, self, -1)
+
+    def __mul__(self, other: int | Self) -> int | Self:
         if other == 1:
             return self
         terms: dict[Monomial, int] = {}
@@ -88,49 +124,13 @@ class Dim:
             for left, left_factor in self.terms:
                 monomial = merge(left, right)
                 terms[monomial] = terms.get(monomial, 0) + left_factor * right_factor
-        return from_terms(terms)
+        return self.from_terms(terms)
 
-    __rmul__ = __mul__
-
-    def __floordiv__(self, other: Size) -> Size:
-        return _floor_div(self, other)
-
-    def __rfloordiv__(self, other: Size) -> Size:
-        return _floor_div(other, self)
-
-    def __mod__(self, other: Size) -> Size:
-        return self - other * (self // other)
-
-    def __rmod__(self, other: Size) -> Size:
-        return other - self * (other // self)
-
-    def __repr__(self) -> str:
-        from netweld.dims.text import render
-
-        return render(self)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from netweld.dims.serial import from_json, to_json
-
-        return from_json, (to_json(self),)
+    def __rmul__(self, other: int) -> int | Self:
+        return self * other
 
 
-Size: TypeAlias = int | Dim
-
-
-def _floor_div(numerator: Size, divisor: Size) -> Size:
-    from netweld.dims.division import floor_div
-
-    return floor_div(numerator, divisor)
-
-
-def _add(left: Size, right: Size, sign: int) -> Size:
-    if right == 0:
-        return left
-    terms = dict(terms_of(left))
-    for monomial, factor in terms_of(right):
-        terms[monomial] = terms.get(monomial, 0) + sign * factor
-    return from_terms(terms)
+Formula: TypeAlias = int | Polynomial
 
 
 def _leaves(item: Any) -> Iterator[Any]:
@@ -143,7 +143,7 @@ def _leaves(item: Any) -> Iterator[Any]:
 
 def digest(item: Any) -> int:
     """A hash of the structure that, unlike `hash`, is the same in every process."""
-    if isinstance(item, Dim):
+    if isinstance(item, Polynomial):
         return item.digest
     if isinstance(item, tuple):
         return hash(tuple(map(digest, item)))
@@ -153,9 +153,13 @@ def digest(item: Any) -> int:
 _atom_order = operator.attrgetter("order")
 
 
+def in_order(atoms: Iterable[Atom]) -> Monomial:
+    return tuple(sorted(atoms, key=_atom_order))
+
+
 def merge(left: Monomial, right: Monomial) -> Monomial:
     """The product of two monomials."""
-    return tuple(sorted(left + right, key=_atom_order)) if left and right else left + right
+    return in_order(left + right) if left and right else left + right
 
 
 def _term_order(term: Term) -> tuple[Any, ...]:
@@ -163,26 +167,10 @@ def _term_order(term: Term) -> tuple[Any, ...]:
     return (-len(term[0]), *map(_atom_order, term[0]))
 
 
-def terms_of(size: Size) -> tuple[Term, ...]:
-    if isinstance(size, Dim):
+def terms_of(size: Formula) -> tuple[Term, ...]:
+    if isinstance(size, Polynomial):
         return size.terms
     return (((), operator.index(size)),) if size else ()
-
-
-def from_terms(factors: Mapping[Monomial, int]) -> Size:
-    listed = [term for term in factors.items() if term[1]]
-    if not listed:
-        return 0
-    if len(listed) > 1:
-        listed.sort(key=_term_order)
-    elif not listed[0][0]:
-        return listed[0][1]
-    terms = tuple(listed)
-    found = _dims.get(terms)
-    if found is None:
-        with _interning:
-            found = _dims.setdefault(terms, Dim(terms))
-    return found
 
 
 def intern_atom(kind: Kind, args: tuple[Any, ...]) -> Atom:
@@ -193,64 +181,45 @@ def intern_atom(kind: Kind, args: tuple[Any, ...]) -> Atom:
     return found
 
 
-def atom(kind: Kind, *args: Any) -> Dim:
-    """The formula that is this one atom. The arguments must already be canonical."""
-    dim = from_terms({(intern_atom(kind, args),): 1})
-    assert isinstance(dim, Dim)
-    return dim
-
-
-def as_atom(size: Size) -> Atom | None:
+def as_atom(size: Formula) -> Atom | None:
     """The atom, if the formula is nothing else."""
-    if isinstance(size, Dim) and len(size.terms) == 1:
+    if isinstance(size, Polynomial) and len(size.terms) == 1:
         monomial, factor = size.terms[0]
         if factor == 1 and len(monomial) == 1:
             return monomial[0]
     return None
 
 
-def atoms_of(size: Size) -> Iterator[Atom]:
+def atoms_of(size: Formula) -> Iterator[Atom]:
     """Every atom, nested ones included, innermost first."""
     for monomial, _ in terms_of(size):
         for part in monomial:
             for operand in _leaves(part.args):
-                if isinstance(operand, Dim):
+                if isinstance(operand, Polynomial):
                     yield from atoms_of(operand)
             yield part
 
 
-def constant_term(size: Size) -> int:
+def constant_term(size: Formula) -> int:
     terms = terms_of(size)
     return terms[-1][1] if terms and not terms[-1][0] else 0
 
 
-def symbol(name: str, low: int = 0, high: int | None = None) -> Dim:
-    """An unknown integer from `low` to `high`, both included."""
-    return atom("symbol", name, low, high)
-
-
-def symbol_name(size: Size) -> str | None:
+def symbol_name(size: Formula) -> str | None:
     """The name, if the size is a bare symbol."""
     found = as_atom(size)
     return found.args[0] if found and found.kind == "symbol" else None
 
 
-def symbols(size: Size) -> frozenset[str]:
-    return size.symbols if isinstance(size, Dim) else frozenset()
+def symbols(size: Formula) -> frozenset[str]:
+    return size.symbols if isinstance(size, Polynomial) else frozenset()
 
 
-def is_opaque(size: Size) -> bool:
+def is_opaque(size: Formula) -> bool:
     """Whether the size can be evaluated but not written as integer arithmetic."""
-    return isinstance(size, Dim) and size.opaque
+    return isinstance(size, Polynomial) and size.opaque
 
 
-def weight(size: Size) -> int:
+def weight(size: Formula) -> int:
     """About how many names, numbers and calls it takes to write the size."""
-    return size.weight if isinstance(size, Dim) else 1
-
-
-def product(sizes: Iterable[Size]) -> Size:
-    result: Size = 1
-    for size in sizes:
-        result = result * size
-    return result
+    return size.weight if isinstance(size, Polynomial) else 1

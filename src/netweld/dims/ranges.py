@@ -3,16 +3,16 @@
 import math
 from collections.abc import Callable
 
-from netweld.dims.polynomial import Atom, Dim, Size, from_terms
+from netweld.dims.polynomial import Atom, Formula, Polynomial
 
 Interval = tuple[float, float]
 
 _MOST_EXPANSIONS = 4
 
 
-def bounds(size: Size) -> Interval:
+def bounds(size: Formula) -> Interval:
     """Integers, or infinities, that enclose the size. They need not be reached."""
-    if not isinstance(size, Dim):
+    if not isinstance(size, Polynomial):
         return size, size
     if size.cached_bounds is None:
         size.cached_bounds = _expanded(size, _MOST_EXPANSIONS)
@@ -32,7 +32,7 @@ def _symbol_bounds(name: str, low: int, high: int | None) -> Interval:
     return low, math.inf if high is None else high
 
 
-def _floor_bounds(numerator: Size, divisor: Size) -> Interval:
+def _floor_bounds(numerator: Formula, divisor: Formula) -> Interval:
     low, high = bounds(numerator)
     if isinstance(divisor, int):
         return _floor(low, divisor), _floor(high, divisor)
@@ -43,12 +43,12 @@ def _floor_bounds(numerator: Size, divisor: Size) -> Interval:
     return -largest, largest
 
 
-def _min_bounds(*operands: Size) -> Interval:
+def _min_bounds(*operands: Formula) -> Interval:
     lows, highs = zip(*map(bounds, operands), strict=True)
     return min(lows), min(highs)
 
 
-def _max_bounds(*operands: Size) -> Interval:
+def _max_bounds(*operands: Formula) -> Interval:
     lows, highs = zip(*map(bounds, operands), strict=True)
     return max(lows), max(highs)
 
@@ -66,11 +66,11 @@ _ATOM_BOUNDS: dict[str, Callable[..., Interval]] = {
 def _never_negative(formula: object) -> bool:
     if isinstance(formula, tuple):
         return formula[0] != "sub" and all(map(_never_negative, formula[1:]))
-    assert isinstance(formula, int | float | Dim)
-    return (bounds(formula)[0] if isinstance(formula, Dim) else formula) >= 0
+    assert isinstance(formula, int | float | Polynomial)
+    return (bounds(formula)[0] if isinstance(formula, Polynomial) else formula) >= 0
 
 
-def _term_by_term(size: Dim) -> Interval:
+def _term_by_term(size: Polynomial) -> Interval:
     low: float = 0
     high: float = 0
     for monomial, factor in size.terms:
@@ -81,16 +81,16 @@ def _term_by_term(size: Dim) -> Interval:
     return low, high
 
 
-def _expanded(size: Size, budget: int) -> Interval:
+def _expanded(size: Formula, budget: int) -> Interval:
     """Term by term, h - h // 2 looks unbounded. Opening an atom lets its symbols cancel."""
-    if not isinstance(size, Dim):
+    if not isinstance(size, Polynomial):
         return size, size
     low, high = _term_by_term(size)
     found = _entangled_atom(size) if budget else None
     if found is None:
         return low, high
     part, factor = found
-    others = size - from_terms({(part,): factor})
+    others = size - size.from_terms({(part,): factor})
     if part.kind == "floor":
         numerator, divisor = part.args
         scaled = _expanded(others * divisor + numerator * factor, budget - 1)
@@ -104,7 +104,7 @@ def _expanded(size: Size, budget: int) -> Interval:
     return max(low, tight_low), min(high, tight_high)
 
 
-def _entangled_atom(size: Dim) -> tuple[Atom, int] | None:
+def _entangled_atom(size: Polynomial) -> tuple[Atom, int] | None:
     """The largest linear floor, min or max that shares a symbol with another term."""
     candidates = [
         (monomial[0], factor)

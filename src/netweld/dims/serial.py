@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from netweld.dims.polynomial import Atom, Dim, Monomial, Size, from_terms, intern_atom, merge
+from netweld.dims.dim import Dim, Size, from_terms
+from netweld.dims.polynomial import Atom, Monomial, intern_atom, merge
 
 
 def to_json(size: Size) -> Any:

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Mapping
 from functools import reduce
 
+from netweld.dims.dim import Dim, Size, from_terms, product
 from netweld.dims.division import floor_div
 from netweld.dims.extrema import broadcast, maximum, minimum
 from netweld.dims.floats import map_sizes, truncate_float32
-from netweld.dims.polynomial import Atom, Dim, Size, from_terms, product
+from netweld.dims.polynomial import Atom
 
 _BUILDERS: dict[str, Callable[[Size, Size], Size]] = {
     "floor": floor_div,

@@ -1,12 +1,13 @@
 """Formulas as Python expressions."""
 
-from netweld.dims.floats import FloatFormula
-from netweld.dims.polynomial import Atom, Monomial, Size, as_atom, terms_of
+from typing import Any
+
+from netweld.dims.polynomial import Atom, Formula, Monomial, as_atom, terms_of
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 
 
-def render(size: Size) -> str:
+def render(size: Formula) -> str:
     text = ""
     for monomial, factor in sorted(terms_of(size), key=lambda term: term[1] < 0):
         if text:
@@ -25,7 +26,7 @@ def _term(monomial: Monomial, factor: int) -> str:
     return " * ".join([str(factor), *parts])
 
 
-def _operand(size: Size) -> str:
+def _operand(size: Formula) -> str:
     part = as_atom(size)
     is_tight = isinstance(size, int) or (part and part.kind not in ("floor", "broadcast"))
     return render(size) if is_tight else f"({render(size)})"
@@ -44,7 +45,7 @@ def _atom(part: Atom) -> str:
     return f"{part.kind}({operands})"
 
 
-def _float(formula: FloatFormula, *, nested: bool = False) -> str:
+def _float(formula: Formula | float | tuple[Any, ...], *, nested: bool = False) -> str:
     if isinstance(formula, float):
         return f"{formula:.8g}"
     if not isinstance(formula, tuple):

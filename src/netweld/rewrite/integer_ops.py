@@ -1,7 +1,8 @@
 """Spells a size's formula as ONNX ops on int64."""
 
 from netweld.dims import Dim, bounds
-from netweld.dims.polynomial import Atom, from_terms
+from netweld.dims.dim import from_terms
+from netweld.dims.polynomial import Atom
 from netweld.rewrite.facts import Sizes
 
 Step = tuple[str, Sizes]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 import onnx_ir as ir
 
@@ -17,10 +17,8 @@ from netweld.shapes.facts import (
     Element,
     Shape,
 )
+from netweld.shapes.scope import Scope
 from netweld.shapes.symbols import MAX_FORMULA_WEIGHT
-
-if TYPE_CHECKING:
-    from netweld.shapes.scope import Scope
 
 LARGEST_SIZE = 2**63 - 1
 

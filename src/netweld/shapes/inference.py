@@ -12,6 +12,7 @@ from netweld.shapes.facts import Fact, Items
 from netweld.shapes.knowledge import Knowledge
 from netweld.shapes.scope import Budget, Scope, standard_opsets
 from netweld.shapes.symbols import Symbols
+from netweld.shapes.walk import visit
 
 
 def infer(model: ir.Model, *, assume_equal: bool = False) -> Shapes:
@@ -63,7 +64,7 @@ class Shapes:
         for value in (*node.inputs, *captured_values(node)):
             if value is not None:
                 self.of(value)
-        self._scope_of(node.graph).visit(node)
+        visit(self._scope_of(node.graph), node)
 
     def resolve(self, size: Size) -> Size:
         """The simplest size that the constraints and assumptions make equal to this one."""
@@ -122,7 +123,7 @@ class Shapes:
             if node.outputs and all(value in facts for value in node.outputs):
                 pending.pop()
             elif node in opened:
-                self._scope_of(pending.pop().graph).visit(node)
+                visit(self._scope_of(pending.pop().graph), node)
             else:
                 opened.add(node)
                 read = (*node.inputs, *captured_values(node))

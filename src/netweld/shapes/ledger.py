@@ -12,7 +12,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from netweld.dims import Constraint, Dim, Size, bounds, evaluate, substitute, symbol
-from netweld.dims.polynomial import Atom, from_terms, terms_of
+from netweld.dims.dim import from_terms
+from netweld.dims.polynomial import Atom, terms_of
 
 _LONGEST_PERIOD = 1024
 _LARGEST_SIZE = 2**63

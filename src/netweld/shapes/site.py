@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import onnx_ir as ir
 
@@ -20,17 +20,9 @@ from netweld.shapes.facts import (
     can_track,
     static,
 )
+from netweld.shapes.scope import Scope
+from netweld.shapes.scope import Unknown as Unknown
 from netweld.shapes.signatures import Signature
-
-if TYPE_CHECKING:
-    from netweld.shapes.scope import Scope
-
-
-class Unknown(Exception):
-    """A rule lacks what it needs. Its outputs get this rank, if any, and fresh dims."""
-
-    def __init__(self, rank: int | None = None) -> None:
-        self.rank = rank
 
 
 class Site(Demands):

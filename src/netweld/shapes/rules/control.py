@@ -10,6 +10,7 @@ from netweld.shapes.facts import Element, Fact, Items, PartialShape, common_shap
 from netweld.shapes.registry import rule
 from netweld.shapes.rules.arithmetic import select
 from netweld.shapes.site import Site, Unknown
+from netweld.shapes.walk import enter
 
 _MOST_PASSES = 16
 
@@ -21,7 +22,7 @@ def _enter(site: Site, name: str, inputs: Sequence[Fact], outputs: int) -> list[
         f"its {name} has {len(graph.inputs)} inputs and {len(graph.outputs)} outputs, "
         f"but needs {len(inputs)} and {outputs}",
     )
-    return site.scope.enter(graph, inputs)
+    return enter(site.scope, graph, inputs)
 
 
 def _either_items(one: Items, other: Items) -> Items:
