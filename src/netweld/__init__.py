@@ -65,8 +65,9 @@ def compile(
     """Kernels made for this model, behind the `run` of an ONNX Runtime session.
 
     `threads=None` means the cores this process may use. `input_shapes` fixes dims that would
-    otherwise be bound at each run. `isa` is "avx512", "avx2", "neon" or "generic", by default the
-    host's best. `winograd=False` keeps every convolution direct: slower, and closer in rounding.
+    otherwise be bound at each run. `isa` is "avx512", "avx2", "neon" or "generic", perhaps with a
+    feature ("avx512+vnni", "avx2+vnni", "neon+dot"); by default it is the host's best.
+    `winograd=False` keeps every convolution direct: slower, and closer in rounding.
     """
     from netweld.pipeline.compile import compile_model
 

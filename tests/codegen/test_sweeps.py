@@ -9,7 +9,6 @@ from dataclasses import replace
 import pytest
 
 import netweld
-from netweld.program.machine import VECTOR_ISAS
 from netweld.runtime import host
 from tests.codegen.families import FAMILIES
 from tests.codegen.guards import HUGE, fenced, guarded
@@ -33,7 +32,7 @@ def test_sweep(name, isa, draw, monkeypatch):
     sweep = Sweep(name, 1000 * ISAS.index(isa) + draw)
     if isa == NEON_TILES:
         isa = "generic"
-        like_neon = replace(VECTOR_ISAS["neon"], name=isa, architecture=host.architecture())
+        like_neon = replace(host.named_isa(isa), registers=32, by_lane=True)
         monkeypatch.setattr(host, "runnable_isa", lambda name: like_neon)
     oracle, winograd = ort_session(sweep.proto), sweep.tolerance > 1e-5
     with guarded() as guards:

@@ -13,8 +13,11 @@ from netweld.errors import InputError, NetweldError
 
 
 class Isa(StrEnum):
+    avx512_vnni = "avx512+vnni"
     avx512 = "avx512"
+    avx2_vnni = "avx2+vnni"
     avx2 = "avx2"
+    neon_dot = "neon+dot"
     neon = "neon"
     generic = "generic"
 

@@ -1,30 +1,19 @@
 """From LLVM IR to object code for an ISA, on any host."""
 
-import sys
 from functools import cache, lru_cache
 
 import llvmlite.binding as llvm
 
 from netweld.program.machine import Isa
 
-# Feature levels and not the host's own CPU, so that code runs on every CPU with the ISA.
-_CPUS = {
-    ("x86_64", "avx512"): ("x86-64-v4", "-prefer-256-bit,+prfchw"),
-    ("x86_64", "avx2"): ("x86-64-v3", "+prfchw"),
-    ("x86_64", "generic"): ("x86-64", ""),
-    ("aarch64", "neon"): ("neoverse-n1", "-lse,-rcpc,-fullfp16,-dotprod,-rdm"),
-    ("aarch64", "generic"): ("generic", ""),
-}
-
 
 @cache
 def _target_machine(isa: Isa) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    system = "apple-darwin" if sys.platform == "darwin" else "unknown-linux-gnu"
-    cpu, features = _CPUS[isa.architecture, isa.name]
-    target = llvm.Target.from_triple(f"{isa.architecture}-{system}")
-    return target.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
+    target = llvm.Target.from_triple(f"{isa.architecture}-{isa.system}")
+    features = ",".join(filter(None, [isa.options, *(f"+{name}" for name in isa.features)]))
+    return target.create_target_machine(isa.cpu, features, opt=2, reloc="pic", codemodel="small")
 
 
 def parse(text: str, isa: Isa) -> llvm.ModuleRef:

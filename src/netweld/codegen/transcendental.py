@@ -35,7 +35,7 @@ def _polynomial(f: VectorCode, coefficients: Sequence[float], x: Value) -> Value
 
 
 def _times_power_of_two(f: VectorCode, x: Value, power: Value, rounded: Value) -> Value:
-    if f.isa.name == "avx512" and x.lanes:
+    if "avx512f" in f.isa.features and x.lanes:
         every_lane, default_rounding = "i16 -1", "i32 4"
         name = "llvm.x86.avx512.mask.scalef.ps.512"
         f.declarations[f"declare {x.type} @{name}({x.type}, {x.type}, {x.type}, i16, i32)"] = None

@@ -7,6 +7,7 @@ from typing import BinaryIO
 import llvmlite.binding as llvm
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from netweld.codegen.features import able_module
 from netweld.codegen.pool import pool_module
 from netweld.codegen.target import emit_object, parse
 from netweld.export.names import c_string
@@ -34,19 +35,6 @@ class Status(IntEnum):
     ERROR_INDEX = 8
 
 
-def _bits(*numbers: int) -> int:
-    return sum(1 << number for number in numbers)
-
-
-# By leaf, the bits that CPUID must set in EBX (from 32 up) and ECX; then the register state that
-# the system must save. They are the levels x86-64-v3 and x86-64-v4.
-_BASIC = {1: _bits(0, 9, 12, 13, 19, 20, 22, 23, 26, 27, 28, 29), 0x80000001: _bits(0, 5)}
-_X86_NEEDS = {
-    "avx2": (_BASIC | {7: _bits(3, 5, 8) << 32}, _bits(1, 2)),
-    "avx512": (_BASIC | {7: _bits(3, 5, 8, 16, 17, 28, 30, 31) << 32}, _bits(1, 2, 5, 6, 7)),
-}
-
-
 def library_files(name: str, plan: Plan, kernels: Iterable[str], isa: Isa) -> dict[str, Content]:
     """By file name. No text from the model reaches a template except through `c_string`."""
     header = weights_header(plan.weights)
@@ -69,7 +57,6 @@ def library_files(name: str, plan: Plan, kernels: Iterable[str], isa: Isa) -> di
         bases=program,
         multiplier=checksum.MULTIPLIER,
         max_threads=MAX_THREADS,
-        x86_needs=_X86_NEEDS.get(isa.name),
     )
 
     def filled(template: str) -> str:
@@ -80,9 +67,10 @@ def library_files(name: str, plan: Plan, kernels: Iterable[str], isa: Isa) -> di
         file.write(plan.weights.data)
 
     public = {f"{name}_{entry}" for entry in _ENTRY_POINTS}
+    runtime = [filled("library.ll"), able_module(isa), pool_module(isa)]
     return {
         f"{name}.weights": write_weights,
-        f"{name}.o": _linked([filled("library.ll"), pool_module(isa), *kernels], public, isa),
+        f"{name}.o": _linked([*runtime, *kernels], public, isa),
         f"{name}.h": filled("library.h"),
         "example.c": filled("example.c"),
         "Makefile": filled("Makefile"),

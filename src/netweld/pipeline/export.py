@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from netweld import formats
+from netweld.codegen.features import least_isa
 from netweld.errors import InputError, NetweldError
 from netweld.export.files import MARK, library_files
 from netweld.export.names import chosen_name, derived_name
@@ -39,7 +40,8 @@ def export(
     generated = generate(model, machine, input_shapes, winograd, Variant(), progress)
     plan = plan_library(generated.program, generated.weights, [*generated.modules], load_operator)
     progress("Compiling")
-    files = library_files(name, plan, generated.modules.values(), machine.isa)
+    kernels = generated.modules.values()
+    files = library_files(name, plan, kernels, least_isa(machine.isa, kernels))
     _write(folder, files)
     return [folder / file for file in files]
 

@@ -8,7 +8,16 @@ from netweld.dims import Size, ceil_div, maximum, minimum
 
 Shape = tuple[Size, ...]
 
-ITEM_BYTES = {"float32": 4, "int32": 4, "int64": 8, "bool": 1, "uint8": 1, "int8": 1}
+ITEM_BYTES = {
+    "float32": 4,
+    "int32": 4,
+    "int64": 8,
+    "int16": 2,
+    "uint16": 2,
+    "bool": 1,
+    "uint8": 1,
+    "int8": 1,
+}
 
 
 @dataclass(frozen=True)

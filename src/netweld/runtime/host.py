@@ -13,12 +13,6 @@ from netweld.program.machine import VECTOR_ISAS, Isa, Machine, generic_isa
 
 ISA_NAMES = (*VECTOR_ISAS, "generic")
 _ARCHITECTURES = {"x86_64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
-_AVX2 = ("avx2", "fma", "bmi", "bmi2", "f16c", "lzcnt", "movbe")
-_FEATURES = {
-    "avx512": (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"),
-    "avx2": _AVX2,
-    "neon": (),
-}
 
 
 def architecture() -> str:
@@ -31,11 +25,13 @@ def architecture() -> str:
 @cache
 def runnable_isas() -> list[str]:
     """The best first."""
-    features = llvm.get_host_cpu_features() if architecture() == "x86_64" else {}
+    features = {}
+    with suppress(RuntimeError):  # LLVM cannot tell on every system
+        features = llvm.get_host_cpu_features()
     return [
         name
         for name, isa in VECTOR_ISAS.items()
-        if isa.architecture == architecture() and all(map(features.get, _FEATURES[name]))
+        if isa.architecture == architecture() and all(map(features.get, isa.features))
     ] + ["generic"]
 
 

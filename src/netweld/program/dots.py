@@ -1,0 +1,38 @@
+"""The multiply instructions, as packing, the cost model and the microkernel see them."""
+
+from dataclasses import dataclass
+
+from netweld.program.view import ITEM_BYTES
+
+
+@dataclass(frozen=True)
+class Dot:
+    """Adds `depth` products of a `source` and a `weight` to each lane of a vector of `total`.
+
+    The sources are neighbouring input channels, the same for all lanes. `cost` is its time in
+    float32 multiply-adds, and `temporaries` are the registers that it needs meanwhile. One that
+    `saturates` is right only for weights whose pairs cannot overflow 16 bits.
+    """
+
+    name: str
+    source: str
+    weight: str
+    total: str
+    depth: int
+    cost: float = 1
+    temporaries: int = 0
+    saturates: bool = False
+
+    @property
+    def step_bytes(self) -> int:
+        """What one step takes of a row."""
+        return self.depth * ITEM_BYTES[self.source]
+
+
+FMA = Dot("fma", "float32", "float32", "float32", 1)
+PMADDWD = Dot("pmaddwd", "int16", "int16", "int32", 2, cost=1.25, temporaries=1)
+PMADDUBSW = Dot("pmaddubsw", "uint8", "int8", "int32", 4, cost=2, temporaries=2, saturates=True)
+VPDPWSSD = Dot("vpdpwssd", "int16", "int16", "int32", 2)
+VPDPBUSD = Dot("vpdpbusd", "uint8", "int8", "int32", 4)
+SMLAL = Dot("smlal", "int16", "int16", "int32", 1)
+SDOT = Dot("sdot", "int8", "int8", "int32", 4)

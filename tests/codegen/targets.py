@@ -1,0 +1,23 @@
+"""Any target's tiles and packing, in instructions that this CPU runs."""
+
+import contextlib
+from dataclasses import replace
+
+import pytest
+
+from netweld.runtime import host
+
+ISAS = host.ISA_NAMES
+
+
+@contextlib.contextmanager
+def running(name):
+    """Sessions are compiled for this ISA. The multiply instructions that it lacks are emulated."""
+    isa = host.named_isa(name)
+    if name not in host.runnable_isas():
+        own = host.named_isa(None)
+        kept = {key: getattr(own, key) for key in ("architecture", "cpu", "features", "options")}
+        isa = replace(isa, **kept)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(host, "runnable_isa", lambda name: isa)
+        yield isa
