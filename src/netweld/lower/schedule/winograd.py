@@ -23,6 +23,9 @@ Schemes = tuple[Scheme, Scheme]
 
 # The rounding error grows with the points of both axes. This many keep it near 1e-6 per layer.
 _MAX_POSITIONS = 36
+# Along a signal, F(6,3) errs as much as F(4x4,3x3) does and saves only a ninth over F(4,3). Speech
+# models amplify that.
+_MAX_OUTPUTS_IN_A_LINE = 4
 _MAX_PHASES = 2
 # Large weights that serve fewer transforms than this are not worth their memory.
 _FEWEST_USES = 8
@@ -161,6 +164,10 @@ def choose_winograd(
     problems = {}
     for schemes in itertools.product(_schemes_along(plane[0]), _schemes_along(plane[1])):
         if not 1 < _positions(schemes) <= _MAX_POSITIONS:
+            continue
+        if height == 1 and schemes[1].size > _MAX_OUTPUTS_IN_A_LINE:
+            continue
+        if width == 1 and schemes[0].size > _MAX_OUTPUTS_IN_A_LINE:
             continue
         cells = [
             scheme.cells(length, window.dilation)
