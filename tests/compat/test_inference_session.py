@@ -63,8 +63,10 @@ def test_another_provider_warns_and_runs_on_the_cpu(path):
 def test_what_is_unsupported_is_refused_by_name(path):
     with pytest.raises(NetweldError, match="enable_profiling"):
         compat.InferenceSession(path, compat.SessionOptions(enable_profiling=True))
-    with pytest.raises(NetweldError, match="read_config_from_model"):
-        compat.InferenceSession(path, read_config_from_model=True)
+    with pytest.raises(NetweldError, match="'cuda' device"):
+        compat.OrtValue.ortvalue_from_numpy(X, "cuda")
+    with pytest.warns(UserWarning, match="set_seed"):
+        compat.set_seed(1)
     with pytest.raises(NetweldError, match="register_custom_ops_library"):
         compat.SessionOptions().register_custom_ops_library("ops.so")
 

@@ -98,7 +98,7 @@ class Engine:
     def version(self) -> str:
         # Builds such as onnxruntime-gpu install the same package under another name.
         names = metadata.packages_distributions().get(self.package, [self.package])
-        return metadata.version(names[0])
+        return next(iter(metadata.distributions(name=names[0], path=workers.import_path()))).version
 
 
 PEERS = {

@@ -1,24 +1,10 @@
-"""Other tools' signatures, so that switching to netweld is a change of one import."""
+"""Other tools' signatures, so that switching to netweld is a change of one import, or of none."""
 
-from netweld.compat.inference_session import InferenceSession, get_available_providers, get_device
+from netweld.compat import capi, environment, runtime_names
+from netweld.compat.installation import install
 from netweld.compat.optimizers import simplify, slim
-from netweld.compat.runtime_options import (
-    ExecutionMode,
-    GraphOptimizationLevel,
-    RunOptions,
-    SessionOptions,
-    set_default_logger_severity,
-)
+from netweld.compat.runtime_names import *  # noqa: F403
 
-__all__ = [
-    "ExecutionMode",
-    "GraphOptimizationLevel",
-    "InferenceSession",
-    "RunOptions",
-    "SessionOptions",
-    "get_available_providers",
-    "get_device",
-    "set_default_logger_severity",
-    "simplify",
-    "slim",
-]
+__version__ = environment.VERSION
+__all__ = ["capi", "install", "simplify", "slim"]
+__all__ += runtime_names.__all__

@@ -42,7 +42,8 @@ def can_start() -> bool:
 
 
 def can_import(package: str) -> bool:
-    return PathFinder.find_spec(package, import_path()) is not None
+    is_blocked = sys.modules.get(package, True) is None
+    return not is_blocked and PathFinder.find_spec(package, import_path()) is not None
 
 
 def import_path() -> list[str]:

@@ -1,0 +1,1 @@
+from netweld.compat.runtime_names import *  # noqa: F403
