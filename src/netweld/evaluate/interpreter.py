@@ -8,10 +8,13 @@ import numpy as np
 import onnx
 
 from netweld.errors import InputError, ModelError, NetweldError, UnsupportedError, root_cause
+from netweld.evaluate.expanded import Expanded
 from netweld.evaluate.functions import Functions, called_graph
 from netweld.evaluate.reference import ReferenceKernel
 from netweld.evaluate.registry import CORRECTIONS, Kernel, Op, Scope
 from netweld.evaluate.signatures import attribute_value, densified, read_only, signature
+from netweld.expand import expansion_of
+from netweld.graph.opsets import opset_of
 from netweld.graph.query import Array
 
 _HALF_FLOATS = ("float16", "bfloat16")
@@ -28,7 +31,7 @@ class Operator:
         self._subject = f"{node.op_type} node {node.name or next(filter(None, node.output), '')!r}"
         functions = functions or {}
         function = functions.get((node.domain, node.op_type, node.overload))
-        self._body: Graph | None = None
+        self._body: Graph | Expanded | None = None
         if function is not None:
             own = {opset.domain: opset.version for opset in function.opset_import}
             self._body = Graph(called_graph(function, node), {**opsets, **own}, functions)
@@ -44,10 +47,13 @@ class Operator:
         self, node: onnx.NodeProto, opsets: Mapping[str, int], functions: Functions
     ) -> None:
         domain = "" if node.domain == "ai.onnx" else node.domain
-        opset = opsets.get(domain, 1)
+        opset = opset_of(node, opsets.get(domain, 1))
+        opsets = {**opsets, domain: opset}
         found = signature(domain, node.op_type, opset)
-        if found is None and not domain and node.op_type == "LayerNormalization":
-            found = signature(domain, node.op_type, 17)  # runtimes had it before ONNX did
+        expansion = expansion_of(domain, node.op_type, opset)
+        if expansion and (found is None or node.op_type not in CORRECTIONS):
+            self._body = Expanded(expansion, node, _run_standard)
+            return
         if found is None:
             name = f"{domain}.{node.op_type}" if domain else f"{node.op_type} at opset {opset}"
             raise UnsupportedError(f"{self._subject} cannot be run: {name} is an unknown op")
@@ -174,6 +180,10 @@ class Interpreter:
 
 def run_model(model: onnx.ModelProto, feeds: Scope) -> list[Any]:
     return Interpreter(model).run(feeds)
+
+
+def _run_standard(node: onnx.NodeProto, feeds: Scope) -> list[Any]:
+    return Operator(node, {}).run(feeds)
 
 
 def _uncorrected(op: Op, *inputs: Any) -> Any:

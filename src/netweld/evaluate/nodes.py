@@ -45,7 +45,8 @@ def run_node(node: ir.Node, inputs: Sequence[Array | None], opsets: Mapping[str,
         for index, value in enumerate(node.outputs)
     )
     with trip_limit(MAX_FOLDED_LOOP_TRIPS):
-        return Operator(proto, opsets).run(feeds)
+        own = {node.domain: node.version} if node.version else {}
+        return Operator(proto, {**opsets, **own}).run(feeds)
 
 
 def is_random(node: ir.Node) -> bool:

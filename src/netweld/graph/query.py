@@ -29,10 +29,14 @@ def is_op(node: ir.Node | None, *op_types: str) -> bool:
     return node is not None and node.op_type in op_types and is_standard(node)
 
 
+def node_name(node: ir.Node) -> str:
+    """An unnamed node goes by its first output."""
+    return node.name or next((output.name for output in node.outputs if output.name), "")
+
+
 def describe(node: ir.Node) -> str:
     """The node as an error message names it."""
-    name = node.name or next((output.name for output in node.outputs if output.name), "")
-    return f"{node.op_type} node {name!r}"
+    return f"{node.op_type} node {node_name(node)!r}"
 
 
 def input_at(node: ir.Node, index: int) -> ir.Value | None:

@@ -6,6 +6,7 @@ import onnx
 import onnx_ir as ir
 
 from netweld.evaluate.functions import called_graph
+from netweld.graph.opsets import pin_opset
 from netweld.graph.origins import record_origins
 from netweld.graph.query import is_standard
 from netweld.lower.context import Context
@@ -76,6 +77,7 @@ def inserted_body(
             name=node.name,
         )
         record_origins(inner, [node])
+        pin_opset(inner, context.opset)
         for name, value in zip(proto.output, inner.outputs, strict=True):
             value.name, values[name] = f"{call.output[0]}/{node.op_type}/{name}", value
         nodes.append(inner)

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from netweld.dims import Dim, Size, bounds, symbols
 from netweld.errors import ModelError
+from netweld.graph.opsets import opset_of
 from netweld.graph.origins import origins
 from netweld.graph.query import Array, constant_array, constant_tensor, describe, input_at
 from netweld.lower import layouts
@@ -83,7 +84,7 @@ class Context:
 
     @property
     def opset(self) -> int:
-        return self.opsets.get("", 1)
+        return opset_of(self.node, self.opsets.get("", 1))
 
     @property
     def last_bit_counts(self) -> bool:

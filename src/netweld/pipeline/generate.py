@@ -14,6 +14,7 @@ from netweld.codegen.target import compile_object
 from netweld.errors import UnsupportedError
 from netweld.graph.query import Array
 from netweld.lower.lowering import lower
+from netweld.lower.refusal import completed
 from netweld.pipeline.compilers import compile_modules
 from netweld.program.machine import Machine, generic_isa
 from netweld.program.program import Operator, Program, Signature
@@ -22,6 +23,7 @@ from netweld.rewrite.interface import overridable_initializers
 from netweld.runtime.executable import Artifact
 from netweld.runtime.host_steps import HostFunction
 from netweld.runtime.session import Variant
+from netweld.shapes.scope import standard_opsets
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,8 @@ def generate(
     progress("Scheduling and packing weights")
     try:
         program, weights = lower(model, machine, winograd=winograd)
+    except UnsupportedError as error:
+        raise completed(error, graph, standard_opsets(model.opset_imports)) from None
     except MemoryError as error:
         raise UnsupportedError(f"there is not enough memory to compile: {error}") from None
     program.input_signatures, program.overridable = inputs, overridable

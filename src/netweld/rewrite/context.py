@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from netweld.graph.names import Names
+from netweld.graph.opsets import pin_opset
 from netweld.graph.query import (
     Array,
     attribute,
@@ -61,8 +62,8 @@ class Context:
         return self.opsets.get("", 0)
 
     def may_use_opset(self, version: int) -> bool:
-        """Whether an op introduced in `version` may appear here. Subgraphs are never compiled."""
-        return self.opset >= version or (self.for_compiler and self.node.graph is self.root)
+        """Whether an op introduced in `version` may appear here."""
+        return self.opset >= version or self.for_compiler
 
     def start_sweep(self) -> None:
         """Number the nodes in running order; a node comes after those in its subgraphs."""
@@ -144,7 +145,7 @@ class Context:
         """Mark a new node that the compiler gets although the model's opset lacks it."""
         node = value.producer()
         if node is not None and self.opset < version:
-            node.version = version
+            pin_opset(node, version)
         return value
 
     def like(self, node: ir.Node, *inputs: ir.Value | None, **changes: Any) -> ir.Value:

@@ -16,7 +16,7 @@ from netweld.rewrite import prepare
 from netweld.rewrite.apply import apply, discard_draft, is_futile
 from netweld.rewrite.context import DEFAULT_FOLD_LIMIT, Context
 from netweld.rewrite.log import Applied, Log, NearMiss
-from netweld.rewrite.registry import ANY_OP, Declined, Rule, all_rules, load_rules
+from netweld.rewrite.registry import ANY_DOMAIN, ANY_OP, Declined, Rule, all_rules, load_rules
 
 Progress = Callable[[int, int], None]
 
@@ -153,7 +153,8 @@ class _Driver:
             self._by_op[key] = [
                 rule
                 for rule in self._node_rules
-                if rule.domain == node.domain and (node.op_type in rule.ops or ANY_OP in rule.ops)
+                if rule.domain in (node.domain, ANY_DOMAIN)
+                and (node.op_type in rule.ops or ANY_OP in rule.ops)
             ]
         return self._by_op[key]
 

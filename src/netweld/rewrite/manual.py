@@ -4,7 +4,7 @@ import inspect
 import itertools
 import sys
 
-from netweld.rewrite.registry import Rule, all_rules
+from netweld.rewrite.registry import ANY_DOMAIN, Rule, all_rules
 
 _INTRODUCTION = """\
 # Rewrite rules
@@ -30,7 +30,7 @@ are fused at any opset.
 def render() -> str:
     sections = [_INTRODUCTION]
     rules = [rule for rule in all_rules() if rule.module.startswith("netweld.")]
-    rules.sort(key=lambda rule: rule.module if rule.domain else "")
+    rules.sort(key=lambda rule: rule.module if rule.domain not in ("", ANY_DOMAIN) else "")
     for module, family in itertools.groupby(rules, key=lambda rule: rule.module):
         title = (inspect.getdoc(sys.modules[module]) or module).partition("\n")[0].rstrip(".")
         sections += [f"## {title}\n", *map(_entry, family)]

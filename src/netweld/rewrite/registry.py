@@ -15,13 +15,14 @@ from netweld.graph.query import subgraphs
 if TYPE_CHECKING:
     from netweld.rewrite.context import Context
 
-ANY_OP = "*"
+ANY_OP = ANY_DOMAIN = "*"
 CALLS_PURE_FUNCTION = "netweld.calls_pure_function"  # in a node's meta
 
 # On one node, the rules of an earlier family are tried first.
 _STANDARD_FAMILIES = (
     "dead_code",
     "constants",
+    "expansions",
     "no_ops",
     "duplicates",
     "control_flow",

@@ -28,7 +28,9 @@ def infer_with_onnx(site: Site) -> list[Fact]:
         for name, fact in given.items()
         if fact.constant is not None and fact.has_elements
     }
-    opsets = [onnx.helper.make_opsetid(*entry) for entry in site.scope.opsets.items()]
+    opsets = [
+        onnx.helper.make_opsetid(*entry) for entry in {**site.scope.opsets, "": site.opset}.items()
+    ]
     try:
         inferred = onnx.shape_inference.infer_node_outputs(
             schema, proto, types, data, opset_imports=opsets

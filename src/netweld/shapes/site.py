@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from netweld import dims
 from netweld.dims import Dim, Size
+from netweld.graph.opsets import opset_of
 from netweld.limits import MAX_NODE_OUTPUTS, MAX_RANK
 from netweld.shapes.demands import LARGEST_SIZE, Demands, is_oversized
 from netweld.shapes.facts import (
@@ -31,7 +32,7 @@ class Site(Demands):
     def __init__(self, node: ir.Node, scope: Scope, signature: Signature | None) -> None:
         super().__init__(node, scope)
         self.signature = signature
-        self.opset = scope.opsets.get("", 0)
+        self.opset = opset_of(node, scope.opsets.get("", 0))
         self.inputs = [
             None if value is None or value in scope.left_out else scope.read(value)
             for value in node.inputs

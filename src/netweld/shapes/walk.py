@@ -5,8 +5,10 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from netweld.errors import ModelError
-from netweld.graph.query import describe, graphs_within, is_standard, subgraphs
+from netweld.errors import ModelError, UnsupportedError
+from netweld.expand import Call, Expansion, Operand, Undetermined, expansion_of
+from netweld.graph.opsets import opset_of
+from netweld.graph.query import describe, graphs_within, is_standard, node_name, subgraphs
 from netweld.shapes.facts import Fact
 from netweld.shapes.fallback import infer_with_onnx
 from netweld.shapes.registry import RULES
@@ -51,13 +53,16 @@ def _forget_bodies(scope: Scope, node: ir.Node) -> None:
 
 def _results(scope: Scope, node: ir.Node) -> Sequence[Fact]:
     domain = "" if is_standard(node) else node.domain
-    found = signature(domain, node.op_type, scope.opsets.get(domain, 0))
+    opset = opset_of(node, scope.opsets.get(domain, 0))
+    found = signature(domain, node.op_type, opset)
     site = Site(node, scope, found)
     function = scope.functions.get(node.op_identifier()) if scope.functions else None
     rule = RULES.get(node.op_type) if is_standard(node) else None
     try:
         if function is not None and found is None:
             return _call(scope, function, site)
+        if found is None and (expansion := expansion_of(domain, node.op_type, opset)):
+            return _expand(scope, expansion, site)
         fault = found and found.fault(node)
         if fault:
             site.fail(fault)
@@ -72,6 +77,28 @@ def _results(scope: Scope, node: ir.Node) -> Sequence[Fact]:
         # Operands too odd for any check in the rule, such as a constant with too few bytes.
         raise ModelError(f"{describe(node)} is malformed: {error}") from error
     return [results] if isinstance(results, Fact) else results
+
+
+def _expand(scope: Scope, expansion: Expansion, site: Site) -> list[Fact]:
+    """Where the expansion does not fit, nothing is known: only the compiler has to refuse."""
+    node = site.node
+    operands = [_operand(fact) if fact else None for fact in site.inputs]
+    given = ((name, site.attribute(name)) for name in node.attributes)
+    attributes = {name: value for name, value in given if value is not None}
+    wanted = [bool(value.name) for value in node.outputs]
+    try:
+        body = expansion(Call(node.op_type, node_name(node), operands, attributes, wanted))
+        facts = {v: fact for v, fact in zip(body.inputs, site.inputs, strict=True) if v and fact}
+        inner = replace(scope, facts=facts)
+        run(inner, body.nodes)
+    except (Undetermined, UnsupportedError, ModelError):
+        return []
+    return [inner.fact(value) if value else Fact() for value in body.outputs]
+
+
+def _operand(fact: Fact) -> Operand:
+    """Inference reads no weights."""
+    return Operand(fact.dtype, fact.shape, fact.constant if fact.has_elements else None)
 
 
 def _call(scope: Scope, function: ir.Function, site: Site) -> list[Fact]:

@@ -46,6 +46,7 @@ def _node_key(node: ir.Node) -> Hashable:
     inputs = tuple(map(_operand_key, node.inputs))
     return (
         node.op_type,
+        node.version,
         frozenset(inputs) if node.op_type in _COMMUTATIVE else inputs,
         frozenset((name, _attribute_key(found)) for name, found in node.attributes.items()),
         tuple(bool(value.name) for value in node.outputs),

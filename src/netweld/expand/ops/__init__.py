@@ -1,0 +1,7 @@
+"""The expansions, by family. Importing this package fills the registry."""
+
+from netweld.expand.ops import (  # noqa: F401
+    dynamic_quantization,
+    experimental,
+    quantization,
+)
