@@ -1,37 +1,31 @@
 """The original's answers on a few samples, and the judgement of other models by them."""
 
-import itertools
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, Self
 
+import numpy as np
 import onnx_ir as ir
 
 from netweld import formats
-from netweld.check import measure, variants
-from netweld.check.engines import Engine, LiteRt, RunFailure, Unavailable, as_onnx, onnx_engines
-from netweld.check.feeds import FeedMaker, Feeds, check_given, required_inputs
+from netweld.check import measure, rows, variants
+from netweld.check.disturbance import Disturbance
+from netweld.check.engines import Engine, LiteRt, RunFailure, Unavailable, onnx_engines
+from netweld.check.feeds import check_given
+from netweld.check.samples import Sample, Sampler
+from netweld.check.selections import find_selections
 from netweld.errors import InputError, NetweldError
 from netweld.graph.query import Array
 
-_NOISE_ULPS = (4, 4, 16, 16, 64, 64, 64, 64)
-_NOISE_MARGIN = 4
 _MEANINGLESS = 0.5  # an error that no longer tells a right model from a wrong one
-_SEARCH_SECONDS = 20
-_TRIES_FOR_FINITE = 3
+_SMOOTH = 1e-3  # a larger error in floats may be a whole step
 
 
 @dataclass(frozen=True)
 class Verdict:
     status: Literal["passed", "failed", "unchecked"]
     message: str
-
-
-@dataclass
-class _Sample:
-    feeds: Feeds
-    expected: list[Any]
 
 
 class Comparison:
@@ -48,6 +42,7 @@ class Comparison:
         self._is_onnx = formats.source_format(original) == ".onnx"
         self._original = variants.repeatable(original) if self._is_onnx else original
         self._outputs = len(original.graph.outputs)
+        self._selections = find_selections(original)
         self._probes = variants.saturating_reads(self._original)
         variants.expose(self._original, self._probes)
         self._random_nodes = len(variants.random_nodes(original))
@@ -56,7 +51,7 @@ class Comparison:
         if not self._is_onnx and LiteRt.is_installed():
             self._engines.insert(0, LiteRt())
         self._untried = list(self._engines)
-        self._samples: list[_Sample] = []
+        self._samples: list[Sample] = []
         self._obstacle = ""
 
     def __enter__(self) -> Self:
@@ -99,9 +94,7 @@ class Comparison:
         refusal = None
         while self._untried and not self._samples:
             self._engine = engine = self._untried.pop(0)
-            self._noise: list[list[float]] = []
-            self._noise_runs = enumerate(_NOISE_ULPS)
-            self._noise_engine: Engine | None = None
+            self._disturbances: dict[bool, Disturbance] = {}
             try:
                 engine.open(self._original)
                 self._samples = self._find_samples(engine)
@@ -115,24 +108,8 @@ class Comparison:
             raise refusal
         return bool(self._samples)
 
-    def _find_samples(self, engine: Engine) -> list[_Sample]:
-        maker = FeedMaker(self._original, self._wanted_shapes)
-        samples: list[_Sample] = []
-        if self._given:
-            try:
-                samples.append(_first_that_runs(engine, maker.candidates(0, self._given)))
-            except RunFailure as failure:
-                raise InputError(
-                    f"the original does not run on the given input: {failure}"
-                ) from None
-        for trial in range(len(samples), maker.trials):
-            used = [self._shapes(sample.feeds) for sample in samples] if maker.is_dynamic else []
-            fresh = (f for f in maker.candidates(trial, {}) if self._shapes(f) not in used)
-            try:
-                samples.append(_first_that_runs(engine, fresh))
-            except NetweldError as failure:
-                if not samples:
-                    raise RunFailure(f"{failure} (--input supplies real data)") from None
+    def _find_samples(self, engine: Engine) -> list[Sample]:
+        samples = Sampler(self._original, engine, self._wanted_shapes).samples(self._given)
         if self._random_nodes:  # a seeded op's draws depend on the runs before
             engine.open(self._original)
             for sample in samples:
@@ -140,94 +117,85 @@ class Comparison:
         return samples
 
     def _compare(self, engine: Engine, columns: list[int]) -> Verdict:
-        errors, amplified, telling = [], False, False
-        for number, sample in enumerate(self._samples):
-            on = self._describe(sample)
+        errors, amplified, telling = [], False, set()
+        for sample in self._samples:
             try:
                 results = engine.run(sample.feeds)
             except RunFailure as failure:
-                return Verdict("failed", f"the result does not run on {on}: {failure}")
-            for index, actual in zip(columns, results, strict=True):
-                expected = sample.expected[index]
-                error = measure.error(actual, expected)
+                return Verdict("failed", f"the result does not run on {sample}: {failure}")
+            for index, actual, expected, error in self._measured(results, sample, columns):
                 if error > measure.tolerance(expected):
-                    if not self._rounding_explains(number, index, error):
+                    if not self._rounding_explains(sample, index, error):
                         difference = measure.describe_difference(actual, expected)
-                        return Verdict("failed", f"{self._name(index)} {difference} on {on}")
+                        return Verdict("failed", f"{self._name(index)} {difference} on {sample}")
                     amplified = True
-                telling |= error < _MEANINGLESS and measure.finite_share([expected]) > 0
+                if error < _MEANINGLESS and measure.finite_share([expected]) > 0:
+                    telling.add(index)
                 errors.append(error)
         if not telling:
             cause = "rounding alone changes its outputs entirely" if amplified else "it gives NaN"
-            return Verdict(
-                "unchecked", f"on the inputs tried, {cause} (--input supplies real data)"
-            )
-        engines = " and ".join(dict.fromkeys([self._engine.name, engine.name]))
-        inputs = "; ".join(dict.fromkeys(map(self._describe, self._samples)))
-        note = ", which rounding alone causes in the original too" if amplified else ""
-        runs, agree = ("runs", "agree") if len(self._samples) > 1 else ("run", "agrees")
-        return Verdict(
-            "passed",
-            f"{len(self._samples)} {runs} on {engines} ({inputs}) {agree}; "
-            f"the largest error is {max(errors):.2g}{note}",
-        )
+        elif not any(map(self._says_something, telling)):
+            cause = "every output is empty or constant"
+        else:
+            note = ", which rounding alone causes in the original too" if amplified else ""
+            measured = f"the largest error is {max(errors):.2g}{note}{self._selections.note}"
+            return Verdict("passed", f"{self._runs(engine)}; {measured}")
+        return Verdict("unchecked", f"on the inputs tried, {cause} (--input supplies real data)")
 
-    def _rounding_explains(self, sample: int, output: int, error: float) -> bool:
-        """Whether the original moves about as far when only its rounding is disturbed."""
-        self._noise = self._noise or [[0.0] * len(s.expected) for s in self._samples]
-        while error > _NOISE_MARGIN * self._noise[sample][output]:
-            seed, ulps = next(self._noise_runs, (0, 0))
-            if not ulps:
-                return False
-            self._measure_noise(seed, ulps)
-        return True
+    def _measured(
+        self, results: list[Any], sample: Sample, columns: Sequence[int]
+    ) -> list[tuple[int, Any, Any, float]]:
+        """For each result: the original's output, both values as compared, and the error."""
+        wanted = [sample.expected[index] for index in columns]
+        tolerance = max(map(measure.tolerance, [None, *wanted]))
+        results, wanted = rows.aligned(results, wanted, self._selections.axes, tolerance)
+        measured = []
+        for index, actual, expected in zip(columns, results, wanted, strict=True):
+            # What a pattern cancels to nothing has no relative error.
+            usual = measure.magnitude(sample.base.expected[index]) if sample.base else 0.0
+            measured.append((index, actual, expected, measure.error(actual, expected, usual)))
+        return measured
 
-    def _measure_noise(self, seed: int, ulps: int) -> None:
-        if self._noise_engine is None:
-            # Of its own, since the candidate is open on the other.
+    def _says_something(self, output: int) -> bool:
+        results = [sample.expected[output] for sample in self._samples]
+        is_filled = any(not isinstance(each, np.ndarray) or each.size for each in results)
+        return measure.varies(results) or (is_filled and self._ignores_data)
+
+    @cached_property
+    def _ignores_data(self) -> bool:
+        """Then other inputs would show no more."""
+        graph = self._original.graph
+        return {v.producer() for v in graph.outputs}.isdisjoint(variants.nodes_on_data(graph))
+
+    def _rounding_explains(self, sample: Sample, output: int, error: float) -> bool:
+        """Patterns are there to keep values exact, so on them a whole step has no such excuse."""
+        is_smooth = error < _SMOOTH and measure.tolerance(sample.expected[output]) > 0
+        spares_exact = bool(sample.pattern) and not is_smooth
+        if spares_exact not in self._disturbances:
+            # An engine of its own, since the candidate is open on the other.
             kind = self._onnx_engines[0] if isinstance(self._engine, LiteRt) else self._engine
-            self._noise_engine = type(kind)()
-            self._engines.append(self._noise_engine)
-        try:
-            self._noise_engine.open(
-                variants.with_rounding_noise(as_onnx(self._original), ulps, seed)
+            self._engines.append(type(kind)())
+            self._disturbances[spares_exact] = Disturbance(
+                self._original,
+                self._engines[-1],
+                self._samples,
+                self._errors,
+                spares_exact=spares_exact,
             )
-            for noise, sample in zip(self._noise, self._samples, strict=True):
-                errors = map(measure.error, self._noise_engine.run(sample.feeds), sample.expected)
-                noise[:] = map(max, noise, errors)
-        except Unavailable:
-            raise
-        except NetweldError:
-            return  # with no measure of the noise, the difference stands
+        return self._disturbances[spares_exact].explains(sample, output, error)
+
+    def _errors(self, results: list[Any], sample: Sample) -> list[float]:
+        return [error for *_, error in self._measured(results, sample, range(len(results)))]
 
     def _name(self, output: int) -> str:
         kind = "output" if output < self._outputs else "tensor"
         return f"{kind} {self._original.graph.outputs[output].name!r}"
 
-    def _shapes(self, feeds: Feeds) -> dict[str, list[int]]:
-        return {
-            str(v.name): list(feeds[str(v.name)].shape) for v in required_inputs(self._original)
-        }
-
-    def _describe(self, sample: _Sample) -> str:
-        shapes = list(self._shapes(sample.feeds).items())
-        listed = [f"{name}: {'x'.join(map(str, shape)) or 'scalar'}" for name, shape in shapes[:3]]
-        return ", ".join(listed + ["..."] * (len(shapes) > 3)) or "no input"
-
-
-def _first_that_runs(engine: Engine, candidates: Iterator[Feeds]) -> _Sample:
-    """Prefers feeds whose results are finite. Raises the first failure if none runs."""
-    deadline = time.monotonic() + _SEARCH_SECONDS
-    failures: list[RunFailure] = []
-    ran: list[_Sample] = []
-    for feeds in itertools.takewhile(lambda _: time.monotonic() < deadline, candidates):
-        try:
-            ran.append(_Sample(feeds, engine.run(feeds)))
-        except RunFailure as failure:
-            failures.append(failure)
-            continue
-        if measure.finite_share(ran[-1].expected) == 1 or len(ran) == _TRIES_FOR_FINITE:
-            break
-    if not ran:
-        raise failures[0] if failures else RunFailure("no input size meets its constraints")
-    return max(ran, key=lambda sample: measure.finite_share(sample.expected))
+    def _runs(self, engine: Engine) -> str:
+        plain = [sample for sample in self._samples if not sample.pattern]
+        patterns = [sample.pattern for sample in self._samples if sample.pattern]
+        engines = " and ".join(dict.fromkeys([self._engine.name, engine.name]))
+        inputs = "; ".join(dict.fromkeys(map(str, plain)))
+        runs, agree = ("runs", "agree") if len(plain) > 1 else ("run", "agrees")
+        more = f", as do runs on {', '.join(patterns)}" if patterns else ""
+        return f"{len(plain)} {runs} on {engines} ({inputs}) {agree}{more}"

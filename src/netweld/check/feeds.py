@@ -1,17 +1,21 @@
 """Made-up inputs that a model has a good chance of accepting."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from netweld import dims, shapes
+from netweld.check import dim_names
+from netweld.check.decoders import find_decoder
+from netweld.check.patterns import PATTERNS
 from netweld.check.sizes import Sizes, guesses
-from netweld.dims import Size
+from netweld.dims import Constraint, Size
 from netweld.errors import InputError, ModelError, UnsupportedError
 from netweld.graph.query import Array, attribute, constant_array, constant_tensor, is_op
 
@@ -42,6 +46,16 @@ class FeedMaker:
         inferred = _infer_with_ranks(model)
         self._constraints = list(inferred.constraints)
         self._inputs = [_describe(value, inferred) for value in required_inputs(model)]
+        pairs = list(zip(required_inputs(model), self._inputs, strict=True))
+        self._decoder = find_decoder({value: x.shape for value, x in pairs})
+        self._formulas = dim_names.formulas(
+            {
+                dim.value: size
+                for value, x in pairs
+                for dim, size in zip(value.shape or (), x.shape, strict=False)
+                if not isinstance(dim, int) and dim.value
+            }
+        )
         self._defaults = [value for value in model.graph.inputs if value.is_initializer()]
         self._wanted_shapes = dict(wanted_shapes or {})
         has_integers = any(x.dtype.kind in "iu" for x in self._inputs)
@@ -55,13 +69,11 @@ class FeedMaker:
         known = dict(self._wanted_shapes if trial == 0 else {})
         known.update((name, array.shape) for name, array in given.items())
         missing = [x for x in self._inputs if x.name not in given]
-        all_shapes = [x.shape for x in self._inputs]
-        options = guesses(all_shapes, self._constraints, self._bind(known), trial)
         smallest = _elements(missing, {})
         if smallest > _LARGEST_INPUT:
             raise UnsupportedError(f"its inputs are too large to make up: {smallest:,} elements")
         offered = False
-        for sizes in options:
+        for sizes in self._sizes(self._bind(known), trial):
             if not known and _elements(missing, sizes) > max(_LARGEST_GUESS, 4 * smallest):
                 continue
             for cautious in self._fallbacks:
@@ -75,6 +87,58 @@ class FeedMaker:
                 yield {**overrides, **made, **given}
         if not offered:
             raise UnsupportedError("its inputs are too large to make up")
+
+    def patterned(self, feeds: Feeds) -> Iterator[tuple[str, Feeds]]:
+        """The feeds with each pattern in place of their images, signals and features."""
+        data = [
+            x
+            for x in self._inputs
+            if x.dtype.kind == "f" or (x.dtype.kind in "iu" and x.dtype.itemsize == 1)
+            if feeds[x.name].size and not x.table_rows
+            if not _is_knob(feeds[x.name].shape, self._inputs) and feeds[x.name].ndim
+        ]
+        rng = np.random.default_rng(0)
+        for name, pattern in PATTERNS.items() if data else ():
+            made = {}
+            for x in data:
+                own = PATTERNS["masks"] if "mask" in x.name.lower() else pattern
+                made[x.name] = own(feeds[x.name], rng).astype(x.dtype)
+            yield name, feeds | made
+
+    def step_of(self, feeds: Feeds) -> str:
+        if self._decoder is None:
+            return ""
+        sizes = self._bind({name: array.shape for name, array in feeds.items()})
+        return "later step" if any(map(sizes.get, self._decoder.past)) else "first step"
+
+    def _sizes(self, fixed: Sizes, trial: int) -> Iterator[Sizes]:
+        """A decoder's step and the formulas in dim names are tried first, but may be wrong."""
+        step = self._decoder.sizes(trial) if self._decoder else {}
+        plans = [(step, self._formulas, 8 if step else None)]
+        plans += [({}, self._formulas, None)] * bool(step) + [({}, {}, None)] * bool(self._formulas)
+        seen = []
+        for wish, formulas, most in plans:
+            for sizes in itertools.islice(self._guesses(fixed, wish, formulas, trial), most):
+                if sizes not in seen and min(sizes.values(), default=0) >= 0:
+                    seen.append(sizes)
+                    yield sizes
+
+    def _guesses(
+        self, fixed: Sizes, wish: Sizes, formulas: Mapping[str, Size], trial: int
+    ) -> Iterator[Sizes]:
+        def spelled(size: Size) -> Size:
+            return dims.substitute(size, formulas)
+
+        given = [
+            Constraint("equal", formulas[name], fixed[name]) for name in formulas if name in fixed
+        ]
+        others = [
+            replace(c, left=spelled(c.left), right=spelled(c.right)) for c in self._constraints
+        ]
+        all_shapes = [tuple(map(spelled, x.shape)) for x in self._inputs]
+        for sizes in guesses(all_shapes, given + others, fixed if given else wish | fixed, trial):
+            derived = {name: dims.evaluate(formula, sizes) for name, formula in formulas.items()}
+            yield sizes | derived | fixed
 
     def _bind(self, known: Mapping[str, Sequence[int]]) -> Sizes:
         fixed: Sizes = {}
@@ -117,11 +181,7 @@ class _Filler:
         return np.asarray(fill(x, shape)).astype(x.dtype)
 
     def _floats(self, x: _Input, shape: Sequence[int]) -> Any:
-        # A few numbers beside a real input are settings, such as a scale or a temperature.
-        is_knob = math.prod(shape) <= _LARGEST_KNOB and any(
-            len(other.shape) > len(shape) for other in self.inputs
-        )
-        if self.cautious is not None or is_knob:
+        if self.cautious is not None or _is_knob(shape, self.inputs):
             return self.rng.uniform(0.25, 1, shape)
         return self.rng.standard_normal(shape, np.float32)
 
@@ -137,6 +197,11 @@ class _Filler:
         if x.dtype.itemsize == 1:
             return self.rng.integers(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max + 1, shape)
         return self.rng.integers(1, 8, shape)
+
+
+def _is_knob(shape: Sequence[int], inputs: list[_Input]) -> bool:
+    """A few numbers beside a real input are settings, such as a scale or a temperature."""
+    return math.prod(shape) <= _LARGEST_KNOB and any(len(x.shape) > len(shape) for x in inputs)
 
 
 def _shape(x: _Input, sizes: Sizes) -> tuple[int, ...]:

@@ -11,8 +11,8 @@ _TOLERANCE = 1e-4
 _HALF_TOLERANCE = 1e-2
 
 
-def error(actual: Any, expected: Any) -> float:
-    """For floats, the largest difference over the largest expected magnitude.
+def error(actual: Any, expected: Any, least_scale: float = 0.0) -> float:
+    """For floats, the largest difference over the largest expected magnitude, or `least_scale`.
 
     For other tensors it is the share of elements that differ. It is infinite where shapes or types
     differ, or where only one side is NaN or infinite.
@@ -32,10 +32,28 @@ def error(actual: Any, expected: Any) -> float:
     if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
         return math.inf
     difference = float(np.abs(actual[finite] - expected[finite]).max(initial=0))
-    scale = float(np.abs(expected[finite]).max(initial=0))
+    scale = max(magnitude(expected), least_scale)
     if difference == 0:
         return 0.0
     return difference / scale if scale and math.isfinite(difference) else math.inf
+
+
+def magnitude(output: Any) -> float:
+    """The largest that is finite in a tensor of floats, and 0 for anything else."""
+    if not isinstance(output, np.ndarray) or not _is_float(output):
+        return 0.0
+    return float(np.abs(output[np.isfinite(output)]).max(initial=0))
+
+
+def varies(results: list[Any]) -> bool:
+    """Whether one output, over several runs, is anything but empty or constant."""
+    arrays = [x for x in results if isinstance(x, np.ndarray) and x.size]
+    if any(isinstance(x, list | dict) and x for x in results):
+        return True
+    uneven = [x for x in arrays if (x != x.flat[0]).any()]
+    if len(arrays) > 1 and len(uneven) == len(arrays):
+        return any(error(x, arrays[0]) > 0 for x in arrays[1:])
+    return bool(uneven) or any(x.flat[0] != arrays[0].flat[0] for x in arrays)
 
 
 def tolerance(expected: Any) -> float:

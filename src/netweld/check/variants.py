@@ -12,6 +12,7 @@ from netweld.evaluate import is_random
 from netweld.formats.onnx.stand_ins import all_graphs
 from netweld.graph.names import value_names
 from netweld.graph.query import captured_values, graphs_within, is_op, operands, subgraphs
+from netweld.rounding import Rounding
 
 _SEED = "netweld.seed"
 # The ops whose result a rewrite may round differently.
@@ -80,13 +81,15 @@ def expose(model: ir.Model, reads: Sequence[tuple[str, str]]) -> None:
     model.graph.outputs.extend(values[name] for name in dict.fromkeys(name for _, name in reads))
 
 
-def with_rounding_noise(model: ir.Model, ulps: int, seed: int) -> ir.Model:
+def with_rounding_noise(model: ir.Model, ulps: int, seed: int, spares_exact: bool) -> ir.Model:
     """A copy in which each arithmetic result is off by up to `ulps` units in its last place."""
     copy = _copy(model)
     InlinePass()(copy)
     inferred = shapes.infer(copy)
     names = value_names(copy.graph)
-    for number, node in enumerate(_nodes_on_data(copy.graph)):
+    nodes, rounding = nodes_on_data(copy.graph), Rounding(copy)
+    nodes = [node for node in nodes if not (spares_exact and rounding.is_exact(node.outputs[0]))]
+    for number, node in enumerate(nodes):
         dtype = inferred.of(node.outputs[0]).dtype
         if not is_op(node, *_ROUNDING_OPS) or dtype is None or dtype not in _SPREADS:
             continue
@@ -108,7 +111,7 @@ def with_rounding_noise(model: ir.Model, ulps: int, seed: int) -> ir.Model:
     return copy
 
 
-def _nodes_on_data(graph: ir.Graph) -> list[ir.Node]:
+def nodes_on_data(graph: ir.Graph) -> list[ir.Node]:
     """The nodes that depend on the inputs' values, as sizes computed in float must be exact."""
     data = {value for inner in graphs_within(graph) for value in inner.inputs}
     found = []

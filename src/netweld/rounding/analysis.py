@@ -57,6 +57,10 @@ class Rounding:
         least = Need.ZEROS if self._is_trained(layer) else Need.LAST_BIT
         return demand.reader if demand.need >= least else None
 
+    def is_exact(self, value: ir.Value) -> bool:
+        """Whether no trained weights have left their noise in the value."""
+        return self._noise.of(value) == Noise.NONE
+
     def update(self, nodes: Iterable[ir.Node]) -> None:
         """Take in nodes that are new, or that read other values than before."""
         if "_demands" in vars(self):
