@@ -7,6 +7,7 @@ from typing import Any
 
 from netweld.codegen.forms import form_of
 from netweld.codegen.function import Function
+from netweld.codegen.kernels.attention import emit_attend_few, emit_attend_many
 from netweld.codegen.kernels.chain import emit_chain
 from netweld.codegen.kernels.gemm import emit_gemm
 from netweld.codegen.kernels.movement import emit_map, emit_shuffle, emit_transpose
@@ -14,7 +15,7 @@ from netweld.codegen.kernels.recurrence import emit_recurrence
 from netweld.codegen.kernels.reduce import emit_reduce
 from netweld.codegen.kernels.sliding import emit_sliding
 from netweld.codegen.kernels.winograd import emit_winograd
-from netweld.program import kernels
+from netweld.program import attention, kernels
 from netweld.program.machine import Isa
 from netweld.program.program import Address, Call, Program
 
@@ -28,6 +29,8 @@ _EMITTERS: dict[type[kernels.Kernel], Callable[[Function, Any], None]] = {
     kernels.Sliding: emit_sliding,
     kernels.Recurrence: emit_recurrence,
     kernels.Chain: emit_chain,
+    attention.AttendMany: emit_attend_many,
+    attention.AttendFew: emit_attend_few,
 }
 _PARAMETERS = "ptr %arguments, ptr %bases, i64 %first, i64 %last, ptr %scratch"
 

@@ -27,7 +27,7 @@ _COS = tuple((-1) ** n / math.factorial(2 * n) for n in range(6))
 _TURN_WORDS = (0, 0x28BE60DB9391054A, 0x7F09D5F47D4D3770, 0x36D8A5664F10E410)
 
 
-def _polynomial(f: VectorCode, coefficients: Sequence[float], x: Value) -> Value:
+def polynomial(f: VectorCode, coefficients: Sequence[float], x: Value) -> Value:
     total = literal(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = f.fma(total, x, coefficient)
@@ -55,7 +55,7 @@ def exp(f: VectorCode, x: Value) -> Value:
     rounded = f.fma(x, 1 / math.log(2), _ROUNDER)
     power = f.sub(rounded, _ROUNDER)
     rest = f.fma(power, -_LN2_LOW, f.fma(power, -_LN2_HIGH, x))
-    return _times_power_of_two(f, _polynomial(f, _EXP, rest), power, rounded)
+    return _times_power_of_two(f, polynomial(f, _EXP, rest), power, rounded)
 
 
 def log(f: VectorCode, x: Value) -> Value:
@@ -67,7 +67,7 @@ def log(f: VectorCode, x: Value) -> Value:
     power = f.convert("sitofp", exponent, "float32")
     power = f.select(denormal, f.sub(power, 24.0), power)
     ratio = f.div(f.sub(mantissa, 1.0), f.add(mantissa, 1.0))
-    series = _polynomial(f, [2 / odd for odd in (1, 3, 5, 7, 9)], f.mul(ratio, ratio))
+    series = polynomial(f, [2 / odd for odd in (1, 3, 5, 7, 9)], f.mul(ratio, ratio))
     value = f.fma(power, _LN2_HIGH, f.fma(ratio, series, f.mul(power, _LN2_LOW)))
     value = f.select(f.compare("oeq", x, math.inf), math.inf, value)
     value = f.select(f.compare("oeq", x, 0.0), -math.inf, value)
@@ -83,7 +83,7 @@ def _saturating(
     takes over.
     """
     square = f.at_most(f.mul(x, x), limit * limit)
-    ratio = f.div(_polynomial(f, above, square), _polynomial(f, below, square))
+    ratio = f.div(polynomial(f, above, square), polynomial(f, below, square))
     return f.at_most(f.at_least(f.mul(x, ratio), -1.0), 1.0)
 
 
@@ -123,8 +123,8 @@ def _wave(f: VectorCode, size: Value, quarters_ahead: int) -> Value:
     quarter = f.select(small, 0, digits("lshr", f.op("add", turns, 2**61), 62))
     quarter, square = f.op("add", quarter, quarters_ahead), f.mul(angle, angle)
     odd, below = (f.compare("ne", f.op("and", quarter, bit), 0) for bit in (1, 2))
-    sine = f.fma(f.mul(angle, square), _polynomial(f, _SIN[1:], square), angle)
-    value = f.select(odd, _polynomial(f, _COS, square), sine)
+    sine = f.fma(f.mul(angle, square), polynomial(f, _SIN[1:], square), angle)
+    value = f.select(odd, polynomial(f, _COS, square), sine)
     value = f.select(below, f.mul(value, -1.0), value)
     return f.select(f.compare("olt", size, math.inf), value, math.nan)
 

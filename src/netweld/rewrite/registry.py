@@ -28,6 +28,7 @@ _STANDARD_FAMILIES = (
     "control_flow",
     "activations",
     "normalization",
+    "attention",
     "affine",
     "affine_chains",
     "padding",

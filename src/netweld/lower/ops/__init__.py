@@ -1,6 +1,7 @@
 """The lowering of each op, by family. Importing this fills the registry."""
 
 from netweld.lower.ops import (
+    attention,
     convolution,
     einsum,
     elementwise,
@@ -25,6 +26,7 @@ from netweld.lower.ops import (
 )
 
 __all__ = [
+    "attention",
     "convolution",
     "einsum",
     "elementwise",

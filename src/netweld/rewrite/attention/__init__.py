@@ -1,0 +1,1 @@
+"""The parts of the attention matcher, whose rules are in `families/attention.py`."""
