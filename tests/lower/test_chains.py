@@ -50,13 +50,13 @@ def test_weights_that_overflow_the_cache_end_the_run():
 
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("length", ["131", "T"])
-def test_attention_is_one_step(length, threads):
+def test_a_softmax_joins_the_products_beside_it(length, threads):
     model = build(
         f"(float[2,3,{length},8] q, float[2,3,8,{length}] k, float[2,3,{length},8] v,"
         f" float[2,1,1,{length}] mask) => (float[] y)",
-        "s = MatMul(q, k); m = Add(s, mask); p = Softmax(m); y = MatMul(p, v)",
+        "s = MatMul(q, k); m = Add(s, mask); p = LogSoftmax(m); y = MatMul(p, v)",
     )
     shapes = {"q": (2, 3, 131, 8), "k": (2, 3, 8, 131), "v": (2, 3, 131, 8), "mask": (2, 1, 1, 131)}
     feeds = {name: r(*shape) for name, shape in shapes.items()}
     session = compiled(model, feeds, threads, l2=64 << 10)
-    assert "MatMul + Softmax + MatMul" in [step.op for step in session.profile(feeds, 1)]
+    assert "MatMul + LogSoftmax + MatMul" in [step.op for step in session.profile(feeds, 1)]

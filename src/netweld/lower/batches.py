@@ -17,7 +17,7 @@ from netweld.shapes import Shapes
 
 # These cannot mix samples and still have the batch as their first axis, and only there.
 _BY_SHAPE = {
-    *("Conv", "ConvTranspose", "MatMul", "Gemm", "GridSample", "LRN"),
+    *("Conv", "ConvTranspose", "MatMul", "Gemm", "GridSample", "LRN", "Attention"),
     *("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"),
     *("ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceL2", "ArgMax", "ArgMin"),
     *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Concat", "Split", "Expand"),
