@@ -455,3 +455,13 @@ def test_duplicate_buffers_are_shared_across_subgraphs():
         net.start_subgraph()
     graphs = unpack(formats.tflite.write(rewritten(net.finish()).model, ".tflite")).subgraphs
     assert len({graph.tensors[1].buffer for graph in graphs[:3]}) == 1
+
+
+@pytest.mark.parametrize("op_type", ["ADD", "SUB"])
+def test_new_options_say_what_absent_ones_meant(op_type):
+    """The schema's default for `pot_scale_int16` would pick a kernel that cannot broadcast."""
+    net, int16 = Net(), {"dtype": "int16", "scale": 2.0**-10}
+    y = net.op(op_type, net.input(2, 4, **int16), net.input(4, **int16), out=int16)
+    data = net.finish(net.op("RELU", y, out=int16))
+    assert not options_of(optimize(data)[0]).potScaleInt16
+    check(data, op_type)

@@ -169,6 +169,8 @@ def _options_fields(
         return {"builtin_options": options and options | changes}
     name = _OPTIONS_TABLES[op_type]
     fresh = schema.new_table(name, file.dialect)
+    if options is None:  # for which LiteRT takes zeros, and not the schema's defaults
+        fresh = {field: default and 0 for field, default in fresh.items()}
     carried = {field: content for field, content in (options or {}).items() if field in fresh}
     return {
         "builtin_options_type": schema.number_of("BuiltinOptions", name),
