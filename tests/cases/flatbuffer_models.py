@@ -18,7 +18,12 @@ _TYPES = {
     "uint8": 3,
     "int64": 4,
     "bool": 6,
+    "int16": 7,
+    "complex64": 8,
     "int8": 9,
+    "float64": 10,
+    "uint32": 15,
+    "uint16": 16,
 }
 _OPERATORS = vars(circle.BuiltinOperator.BuiltinOperator)
 _OP_NAMES = {number: name for name, number in _OPERATORS.items() if isinstance(number, int)}
@@ -29,6 +34,10 @@ _OPTIONS = {
     "CONV_3D": "Conv3D",
     "CONV_3D_TRANSPOSE": "Conv3D",
     "DEPTHWISE_CONV_2D": "DepthwiseConv2D",
+    "BIDIRECTIONAL_SEQUENCE_LSTM": "BidirectionalSequenceLSTM",
+    "BIDIRECTIONAL_SEQUENCE_RNN": "BidirectionalSequenceRNN",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": "UnidirectionalSequenceLSTM",
+    "UNIDIRECTIONAL_SEQUENCE_RNN": "SequenceRNN",
     "L2_NORMALIZATION": "L2Norm",
     "L2_POOL_2D": "Pool2D",
     "MAX_POOL_2D": "Pool2D",
@@ -111,12 +120,15 @@ class Net:
         entry = self.table("Metadata", name=name, buffer=self.buffer(data))
         self.model.metadata = [*(self.model.metadata or []), entry]
 
-    def tensor(self, shape=(), dtype="float32", scale=None, **fields):
+    def tensor(self, shape=(), dtype="float32", scale=None, zero=0, axis=0, **fields):
         index = len(self.graph.tensors)
         if scale is not None:
             scales = np.atleast_1d(scale).tolist()
             fields["quantization"] = self.table(
-                "QuantizationParameters", scale=scales, zeroPoint=[0] * len(scales)
+                "QuantizationParameters",
+                scale=scales,
+                zeroPoint=[zero] * len(scales),
+                quantizedDimension=axis,
             )
         fields = {"name": f"t{index}", "shape": list(shape), "type": _TYPES[dtype]} | fields
         self.graph.tensors.append(self.table("Tensor", **fields))
@@ -183,10 +195,11 @@ def as_tflite(data):
     return data[:4] + b"TFL3" + data[8:]
 
 
-def interpreter(data, *, xnnpack=False):
+def interpreter(data, *, xnnpack=False, reference=False):
     """By default on LiteRT's own kernels, which work out every shape themselves."""
     kinds = litert.OpResolverType
     resolver = kinds.AUTO if xnnpack else kinds.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    resolver = kinds.BUILTIN_REF if reference else resolver
     return litert.Interpreter(
         model_content=as_tflite(data), num_threads=1, experimental_op_resolver_type=resolver
     )
@@ -205,8 +218,8 @@ def random_inputs(data, shapes=None):
     return arrays
 
 
-def run_litert(data, inputs, *, xnnpack=False):
-    engine = interpreter(data, xnnpack=xnnpack)
+def run_litert(data, inputs, **kernels):
+    engine = interpreter(data, **kernels)
     indices = [detail["index"] for detail in engine.get_input_details()]
     for index, array in zip(indices, inputs, strict=True):
         engine.resize_tensor_input(index, array.shape)

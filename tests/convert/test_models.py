@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
+import netweld
 from netweld import convert, formats, shapes
 from netweld.errors import ModelError, UnsupportedError
 from tests.cases.flatbuffer_models import SAME, TANH, VALID, Net, random_inputs, run_litert
@@ -110,6 +111,68 @@ def test_open_height_and_width(options):
     check(data, (1, 8, 8, 3), (2, 13, 10, 3))
 
 
+def test_dilation_spelled_out_for_an_open_length():
+    """As Keras writes it, with paddings and crops that it computes from the length."""
+    net, zero = Net(), np.array(0)
+    x = net.input(1, 8, 4, open_axes=[1])
+    odd = net.op("FLOOR_MOD", shape_entry(net, x, 1), np.array(2), out=INT32)
+    pair = net.op("RESHAPE", net.op("PACK", zero, odd, out=INT32, valuesCount=2), [1, 2], out=INT32)
+    y = net.op("SPACE_TO_BATCH_ND", x, [2], net.op("ADD", pair, [2], out=INT32))
+    y = conv(net, net.op("EXPAND_DIMS", y, np.array(1)), 4, 3, padding=VALID)
+    data = net.finish(net.op("BATCH_TO_SPACE_ND", net.op("SQUEEZE", y, squeezeDims=[1]), [2], pair))
+    check(data, (1, 7, 4), (1, 10, 4))
+    session = netweld.compile(data, threads=1)
+    for length in (7, 10):
+        inputs = random_inputs(data, [(1, length, 4)])
+        assert_agrees(session.run(None, {"t0": inputs[0]}), run_litert(data, inputs))
+    assert not session.summary.numpy_ops
+
+
+def test_input_shapes_hold_before_conversion():
+    net = Net()
+    data = net.finish(net.op("SQUEEZE", net.input(1, 1, 3, open_axes=[0, 1])))
+    with pytest.raises(UnsupportedError, match="try fixing input shapes"):
+        netweld.compile(data)
+    session = netweld.compile(data, threads=1, input_shapes={"t0": [2, 1, 3]})
+    assert session.run(None, {"t0": np.ones((2, 1, 3), np.float32)})[0].shape == (2, 3)
+
+
+@pytest.mark.parametrize("options", [{}, {"alignCorners": True}, {"halfPixelCenters": True}])
+def test_nearest_pixels_at_open_sizes(options):
+    net = Net()
+    x = net.input(1, 4, 4, 1, open_axes=[1, 2])
+    data = net.finish(net.op("RESIZE_NEAREST_NEIGHBOR", x, [256, 300], version=3, **options))
+    session = netweld.compile(data, threads=1)
+    for shape in ((1, 480, 1080, 1), (1, 3, 1, 1), (1, 86, 599, 1)):
+        inputs = random_inputs(data, [shape])
+        expected = run_litert(data, inputs, reference=True)
+        assert_agrees(run_converted(data, inputs), expected, 0)
+        assert_agrees(session.run(None, {"t0": inputs[0]}), expected, 0)
+
+
+@pytest.mark.parametrize("source", ["float32", "float16", "float64"])
+def test_casts_from_floats_saturate(source):
+    net, targets = Net(), ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64"]
+    ends = [np.inf, 1e30, 5e9, 3e9, 2**31, 2**31 - 128, 70000, 300, 255.9, 1.5, 0.5]
+    with np.errstate(over="ignore"):
+        numbers = np.array([np.nan, *ends, *np.negative(ends)]).astype(source)
+    x = net.input(len(numbers), dtype=source)
+    data = net.finish(*(net.op("CAST", x, out={"dtype": dtype}) for dtype in targets))
+    expected = run_litert(data, [numbers], reference=True)
+    assert_agrees(run_converted(data, [numbers]), expected)
+    assert_agrees(netweld.compile(data, threads=1).run(None, {"t0": numbers}), expected)
+
+
+def test_a_scaled_size_is_still_a_formula():
+    net = Net()
+    x = net.input(1, 4, 4, 1, open_axes=[1, 2])
+    size = net.op("PACK", shape_entry(net, x, 1), shape_entry(net, x, 2), out=INT32, valuesCount=2)
+    doubled = net.op("CAST", net.op("MUL", net.op("CAST", size), 2.0), out=INT32)
+    data = net.finish(net.op("RESIZE_NEAREST_NEIGHBOR", x, doubled))
+    assert count(data, "Where") == 0
+    check(data, (1, 3, 5, 1))
+
+
 def test_transposed_convolution_with_a_computed_size():
     net = Net()
     x = net.input(1, 4, 4, 3, open_axes=[0, 1, 2])
@@ -197,16 +260,24 @@ def test_while_with_a_growing_tensor(limit):
     check(net.finish(net.op("ADD", counter, 1.0), net.op("CONCATENATION", x, x, axis=0)))
 
 
-def hybrid(net):
-    weights = net.constant(np.ones((2, 3)), "int8", scale=0.5, name="w")
-    return net.op("FULLY_CONNECTED", net.input(1, 3), weights, None)
+def test_composite_is_its_decomposition():
+    net = Net()
+    y = net.op(
+        "STABLEHLO_COMPOSITE", net.input(1, 4, 4, 3), net.weights(3), out={"shape": [1, 4, 4, 3]}
+    )
+    options = net.table("StableHLOCompositeOptions", name="scale", decompositionSubgraphIndex=1)
+    options.compositeAttributes = [0]
+    operator = net.graph.operators[-1]
+    operator.builtinOptions2Type, operator.builtinOptions2 = 21, options
+    net.finish(conv(net, y, 3, 2))
+    net.start_subgraph()
+    check(net.finish(net.op("MUL", conv(net, net.input(1, 4, 4, 3), 3, 3), net.input(3))))
 
 
 REFUSALS = {
     "custom op 'Warp'": lambda n: n.op("Warp", n.input(3), custom=b""),
-    "op 'RFFT2D'": lambda n: n.op("RFFT2D", n.input(4, 4), [4, 4]),
-    "'t0' is quantized": lambda n: n.op("RELU", n.input(3, dtype="int8", scale=0.1)),
-    "'w' is quantized": hybrid,
+    "op 'SKIP_GRAM'": lambda n: n.op("SKIP_GRAM", n.input(4)),
+    "'t0' is complex": lambda n: n.op("REAL", n.input(3, dtype="complex64")),
     "'state' is a variable": lambda n: n.op("RELU", n.tensor([3], name="state", isVariable=True)),
     "fused activation": lambda n: n.op("ADD", n.input(3), 1.0, fusedActivationFunction=TANH),
     "mixes FLOAT and FLOAT16": lambda n: n.op("ADD", n.input(3), n.input(3, dtype="float16")),
@@ -219,6 +290,13 @@ MALFORMED = {
     "'t0' has no data": lambda n: n.op("RELU", n.tensor([3])),
     "does not fit an input of 3": lambda n: conv(n, n.input(1, 4, 4, 3), 2, 4),
     "must be positive": lambda n: conv(n, n.input(1, 4, 4, 3), 3, 4, stride=0),
+    "'t0' holds integers, and has no scale": lambda n: n.op("EXP", n.input(3, dtype="int8")),
+    "beyond the range of int8": lambda n: n.op("EXP", n.input(3, dtype="int8", scale=1, zero=300)),
+    "2 scales": lambda n: n.op("DEQUANTIZE", n.constant([1, 2, 3], "int8", scale=[1, 2])),
+    "not valid": lambda n: n.op("DEQUANTIZE", n.input(3, dtype="int8", scale=np.nan)),
+    "both corners and centres": lambda n: n.op(
+        "RESIZE_BILINEAR", n.input(1, 2, 3, 1), [4, 4], alignCorners=True, halfPixelCenters=True
+    ),
     "lacks an input": lambda n: n.op("ADD", n.input(3), None),
     "do not fit it": lambda n: n.op("TRANSPOSE", n.input(2, 3), [0, 0]),
     "2 pads for 3 axes": lambda n: n.op("PAD", n.input(2, 3, 4), [1.0, 1.0]),

@@ -9,6 +9,7 @@ import pytest
 
 from netweld import convert, formats
 from netweld.convert.registry import CONVERTERS
+from tests.cases import typed_ops
 from tests.cases.flatbuffer_models import (
     RELU6,
     RELU_N1_TO_1,
@@ -255,5 +256,8 @@ def test_agrees_with_litert(case, after_pool):
 
 def test_every_conversion_has_a_case():
     tested = {op for case in CASES for op in op_names(build(case, after_pool=False))}
+    for build_typed in typed_ops.CASES.values():
+        build_typed(typed := typed_ops.Typed("float32"))
+        tested.update(op_names(typed.net.finish()))
     in_test_models = {"Convolution2DTransposeBias", "DENSIFY", "IF", "INSTANCE_NORM", "WHILE"}
-    assert {op for _, op in CONVERTERS} - tested == in_test_models
+    assert {op for _, op in CONVERTERS} - tested == {*in_test_models, "STABLEHLO_COMPOSITE"}

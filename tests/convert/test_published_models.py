@@ -30,6 +30,8 @@ OTHERS = [
     "onevscode_test_onnx.circle",
 ]
 QUANTIZED = [
+    "micro_mobilenet_v2_int8.tflite",
+    "tf_mobilenet_v1_uint8.tflite",
     "tiny_kws_ref_model_float32.tflite",
     "tiny_pretrainedResnet_quant.tflite",
     "tiny_vww_96_int8.tflite",
@@ -101,7 +103,23 @@ def test_compiled(path):
     assert_agrees(session.run(None, feeds), litert(path.read_bytes(), list(feeds.values())), 1e-3)
 
 
-@pytest.mark.parametrize("name", [*QUANTIZED, *CUSTOM_OPS])
+@pytest.mark.parametrize("name", QUANTIZED)
+def test_quantized_files_are_as_close_to_the_reference_as_xnnpack(path):
+    """One flipped rounding spreads, so LiteRT's own two sets of kernels are the yardstick."""
+    data, session = path.read_bytes(), netweld.compile(path, threads=1)
+    (port,), (example,) = session.get_inputs(), random_inputs(data)
+    ours, theirs = [], []
+    for shift in range(6):
+        x = np.roll(example, 7 * shift + 1) // (1 + shift % 2)
+        expected = run_litert(data, [x], reference=True)[0].astype(float)
+        ours.append(session.run(None, {port.name: x})[0] - expected)
+        theirs.append(run_litert(data, [x], xnnpack=True)[0] - expected)
+    one_step = 0 if example.dtype.kind == "f" else np.sqrt(np.size(ours))
+    assert np.linalg.norm(ours) <= 1.5 * np.linalg.norm(theirs) + one_step
+    assert not session.summary.numpy_ops
+
+
+@pytest.mark.parametrize("name", CUSTOM_OPS)
 def test_refused_by_name(name, path):
-    with pytest.raises(UnsupportedError, match=CUSTOM_OPS.get(name, "is quantized")):
+    with pytest.raises(UnsupportedError, match=CUSTOM_OPS[name]):
         netweld.compile(path)

@@ -1,6 +1,7 @@
 """Builds an ONNX graph node by node, knowing each value's shape as soon as it exists."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,20 +15,59 @@ from netweld.graph.origins import record_origins
 from netweld.graph.query import Array
 
 OPSET = 20
-IR_VERSION = 9
+OPSET_FOR_INT16 = 21
+"""The first whose QuantizeLinear has 16 bits."""
+_IR_VERSIONS = {OPSET: 9, OPSET_FOR_INT16: 10}
 
 Entry = int | ir.Value
 """An element of an int64 vector: a number, or a one-element vector that the graph computes."""
 
+_ON_NUMBERS: dict[str, Callable[[int, int], int]] = {
+    "Add": operator.add,
+    "Sub": operator.sub,
+    "Mul": operator.mul,
+    "Div": operator.floordiv,
+    "Mod": operator.mod,
+    "Max": max,
+    "Min": min,
+}
+
 
 class Emitter:
-    def __init__(self, name: str | None, inputs: Sequence[ir.Value], names: Names) -> None:
-        self.graph = ir.Graph(inputs, [], nodes=[], name=name, opset_imports={"": OPSET})
-        self.model = ir.Model(self.graph, ir_version=IR_VERSION, producer_name="netweld")
+    def __init__(
+        self, name: str | None, inputs: Sequence[ir.Value], names: Names, opset: int
+    ) -> None:
+        self.graph = ir.Graph(inputs, [], nodes=[], name=name, opset_imports={"": opset})
+        self.model = ir.Model(self.graph, ir_version=_IR_VERSIONS[opset], producer_name="netweld")
         self.names = names
         self.source: ir.Node | None = None
         """The op being converted, which new nodes are named after and descend from."""
         self._shapes = shapes.infer(self.model)
+
+    def nested(self, parameters: Sequence[ir.Value]) -> "Emitter":
+        """For a branch or a body, which may also read this graph's values."""
+        opset = self.graph.opset_imports[""]
+        inner = Emitter(self.names.fresh("body"), parameters, self.names, opset)
+        inner.source = self.source
+        return inner
+
+    def parameter(
+        self, name: str, dtype: ir.DataType | None, dims: Sequence[Size | None] | None
+    ) -> ir.Value:
+        numbers = [dim if isinstance(dim, int) else None for dim in dims or ()]
+        return ir.Value(
+            name=self.names.fresh(name),
+            type=None if dtype is None else ir.TensorType(dtype),
+            shape=None if dims is None else ir.Shape(numbers),
+        )
+
+    def closed(self, results: Sequence[ir.Value]) -> ir.Graph:
+        """The nested graph, with these outputs."""
+        for result in results:
+            output, dtype = self.op("Identity", result), self.fact(result).dtype
+            output.type = None if dtype is None else ir.TensorType(dtype)
+            self.graph.outputs.append(output)
+        return self.graph
 
     def fact(self, value: ir.Value) -> shapes.Fact:
         return self._shapes.of(value)
@@ -78,7 +118,7 @@ class Emitter:
         self.graph.register_initializer(value)
         return value
 
-    def scalar(self, number: float, like: ir.Value) -> ir.Value:
+    def scalar(self, number: float | Array, like: ir.Value) -> ir.Value:
         dtype = self.fact(like).dtype or ir.DataType.FLOAT
         return self.constant(np.array(number).astype(dtype.numpy()))
 
@@ -89,11 +129,68 @@ class Emitter:
             return self.constant(value.const_value.numpy().astype(dtype.numpy()))
         return self.op("Cast", value, to=int(dtype))
 
+    def widened(self, value: ir.Value) -> ir.Value:
+        """In a type that runtimes compute in. LiteRT's kernels promote narrow types likewise."""
+        dtype = self.fact(value).dtype
+        if dtype in (None, ir.DataType.BOOL, ir.DataType.STRING):
+            return value
+        assert dtype is not None
+        if dtype.is_floating_point():
+            return self.cast(value, ir.DataType.FLOAT) if dtype.bitwidth < 32 else value
+        if dtype == ir.DataType.UINT32:
+            return self.cast(value, ir.DataType.INT64)
+        return self.cast(value, ir.DataType.INT32) if dtype.bitwidth < 32 else value
+
+    def saturated(self, real: ir.Value, dtype: ir.DataType) -> ir.Value:
+        """Floats as integers that stop at the ends of their range. NaN is the largest."""
+        limits, real = np.iinfo(dtype.numpy()), self.widened(real)
+        kind = (self.fact(real).dtype or ir.DataType.FLOAT).numpy().type
+        high = kind(limits.max)
+        high = high if int(high) == limits.max else np.nextafter(high, kind(0))
+        lowest, highest = self.scalar(float(limits.min), real), self.scalar(high, real)
+        fits = self.op("LessOrEqual", real, highest)
+        whole = self.cast(self.op("Where", fits, self.op("Max", real, lowest), highest), dtype)
+        if int(high) == limits.max:
+            return whole
+        return self.op("Where", fits, whole, self.scalar(limits.max, whole))
+
+    def where(self, condition: ir.Value, chosen: ir.Value, other: ir.Value) -> ir.Value:
+        """For any type, of which the result may have a wider one."""
+        if self.fact(chosen).dtype == ir.DataType.BOOL:
+            chosen, other = (self.cast(part, ir.DataType.INT32) for part in (chosen, other))
+        return self.op("Where", condition, self.widened(chosen), self.widened(other))
+
+    def as_scalar(self, value: ir.Value) -> ir.Value:
+        return value if self.fact(value).shape == () else self.op("Reshape", value, self.vector([]))
+
+    def sizes(self, value: ir.Value) -> list[Entry]:
+        return [
+            dim if isinstance(dim, int) else self.op("Shape", value, start=axis, end=axis + 1)
+            for axis, dim in enumerate(self.dims(value))
+        ]
+
+    def entry(self, op_type: str, first: Entry, *others: Entry) -> Entry:
+        """Arithmetic on entries, from left to right. Only non-negative ones may be divided."""
+        for other in others:
+            if isinstance(first, int) and isinstance(other, int):
+                first = _ON_NUMBERS[op_type](first, other)
+            else:
+                first = self.op(op_type, self.vector([first]), self.vector([other]))
+        return first
+
+    def positions(self, count: Entry) -> ir.Value:
+        """0, 1, ... as an int64 vector."""
+        zero, one = (self.constant(np.array(number, np.int64)) for number in (0, 1))
+        return self.op("Range", zero, self.as_scalar(self.vector([count])), one)
+
     def vector(self, entries: Sequence[Entry]) -> ir.Value:
         if all(isinstance(entry, int) for entry in entries):
             return self.constant(np.array(entries, np.int64))
         parts = [self.vector([e]) if isinstance(e, int) else e for e in entries]
-        return self.op("Concat", *parts, axis=0)
+        return self.op("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]
+
+    def with_sizes(self, value: ir.Value, sizes: Sequence[Entry]) -> ir.Value:
+        return self.op("Reshape", value, self.vector(sizes), allowzero=1)
 
     def reshape(self, value: ir.Value, dims: Sequence[Size]) -> ir.Value | None:
         """The value with these dims, if a constant target can say so."""

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from netweld.convert.emitter import Emitter
-from netweld.convert.scope import Scope
+from netweld.convert.emitter import OPSET, OPSET_FOR_INT16, Emitter
+from netweld.convert.scope import Scope, is_complex
 from netweld.convert.subgraph import SubgraphConverter
 from netweld.dims import Size, symbol_name
 from netweld.errors import UnsupportedError
-from netweld.formats.tflite.records import file_record
+from netweld.formats.tflite.records import file_record, subgraph_record
+from netweld.formats.tflite.tensors import DTYPES
 from netweld.graph import edit
 from netweld.graph.names import Names, value_names
 from netweld.graph.query import use_count
@@ -75,9 +76,18 @@ def _convert(
     for tensor in () if for_shapes else inputs:
         if tensor.type is None:
             raise UnsupportedError(f"input {tensor.name!r} has a type that ONNX lacks")
-    emit = Emitter(graph.name, list(inputs.values()), value_names(graph))
+    for tensor in () if for_shapes else filter(is_complex, (*graph.inputs, *graph.outputs)):
+        raise UnsupportedError(f"{tensor.name!r} is complex, which only an inner tensor may be")
+    opset = OPSET if for_shapes else _opset_for(graphs)
+    emit = Emitter(graph.name, list(inputs.values()), value_names(graph), opset)
     converter = SubgraphConverter(graphs, for_shapes)
     return converter.convert(graph, emit, [inputs[tensor] for tensor in graph.inputs])
+
+
+def _opset_for(graphs: Sequence[ir.Graph]) -> int:
+    records = (record for graph in graphs for record in subgraph_record(graph).tensors)
+    types = {DTYPES.get(record.table["type"]) for record in records if record.is_quantized}
+    return OPSET_FOR_INT16 if ir.DataType.INT16 in types else OPSET
 
 
 def _input_shape(tensor: ir.Value, taken: Names, is_only_input: bool) -> ir.Shape:
@@ -110,7 +120,7 @@ def _named(tensor: ir.Value, scope: Scope) -> ir.Value:
 def _keep_names(tensors: list[ir.Value], named: dict[ir.Value, ir.Value], scope: Scope) -> None:
     """Names each op's result after its tensor; the suffix marks one with its axes permuted."""
     for tensor in tensors:
-        if scope.known(tensor) is not None:
+        if scope.is_constant(tensor):
             continue
         placed = scope.placed(tensor)
         if placed.value.producer() is None or placed.value.meta.get("is_named"):

@@ -2,15 +2,14 @@
 
 import onnx_ir as ir
 
+from netweld.convert.arithmetic import MOVES
+
 _HORIZON = 8
 """The most ops to look through, which keeps conversion linear in the size of the graph."""
 
 _WINDOWS = {"CONV_2D", "DEPTHWISE_CONV_2D", "AVERAGE_POOL_2D", "MAX_POOL_2D"}
 _PREPROCESSING = {"ADD", "SUB", "MUL", "DIV", "PAD", "PADV2", "MIRROR_PAD"}
-_MOVES = {
-    *("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "CONCATENATION", "PACK", "UNPACK"),
-    *("SLICE", "STRIDED_SLICE", "SPLIT", "SPLIT_V", "GATHER", "REDUCE_MAX", "TOPK_V2"),
-}
+_KEEP_ELEMENTS = {*MOVES, "REDUCE_MAX", "TOPK_V2"}
 
 
 def leads_to_windows(tensor: ir.Value) -> bool:
@@ -35,5 +34,5 @@ def reaches_output(tensor: ir.Value) -> bool:
         if any(found.is_graph_output() for found in tensors):
             return True
         readers = (use.node for found in tensors for use in found.uses())
-        tensors = {moved for node in readers if node.op_type in _MOVES for moved in node.outputs}
+        tensors = {y for node in readers if node.op_type in _KEEP_ELEMENTS for y in node.outputs}
     return False

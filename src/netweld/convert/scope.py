@@ -1,6 +1,9 @@
 """The ONNX values that stand for one subgraph's tensors."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -8,6 +11,7 @@ import onnx_ir as ir
 from netweld.convert import layout
 from netweld.convert.emitter import Emitter, Entry
 from netweld.convert.layout import Order, Placed
+from netweld.convert.quantization import Encoding, dequantized
 from netweld.convert.readers import leads_to_windows
 from netweld.dims import Size
 from netweld.errors import ModelError, UnsupportedError
@@ -15,8 +19,27 @@ from netweld.formats.tflite.records import tensor_record
 from netweld.graph.query import Array
 from netweld.limits import MAX_RANK, MAX_WINDOW
 
-Result = Placed | ir.Value | Array
+
+@dataclass(frozen=True)
+class Packed:
+    """A float constant that stays quantized in the converted model."""
+
+    data: Array
+    encoding: Encoding
+
+
+@dataclass(frozen=True)
+class Complex:
+    """ONNX computes on no complex type, so the parts are two float tensors."""
+
+    real: Placed
+    imaginary: Placed
+
+
+Result = Placed | ir.Value | Array | Packed | Complex
 """What an op's output became: a value in some order, one in TFLite's order, or a constant."""
+
+_NIBBLE = ir.DataType.INT4
 
 Caller = Callable[[int, Emitter, Sequence[ir.Value]], list[ir.Value]]
 
@@ -28,9 +51,35 @@ class Scope:
         """Converts another subgraph into an emitter, from its inputs to its outputs."""
         self._versions: dict[ir.Value, dict[Order, ir.Value]] = {}
         self._constants: dict[ir.Value, Array] = {}
+        self._packed: dict[ir.Value, Packed] = {}
+        self._imaginary: dict[ir.Value, ir.Value] = {}
+        self._encodings: Mapping[ir.Value, Encoding] | None = None
+        self._reads_imaginary = False
+
+    @contextmanager
+    def reading(
+        self, encodings: Mapping[ir.Value, Encoding] | None, *, imaginary: bool = False
+    ) -> Iterator[None]:
+        """With `encodings`, `value` and `placed` give numbers rather than stored elements."""
+        before = self._encodings, self._reads_imaginary
+        self._encodings, self._reads_imaginary = encodings, imaginary
+        try:
+            yield
+        finally:
+            self._encodings, self._reads_imaginary = before
+
+    def encoding(self, tensor: ir.Value | None) -> Encoding | None:
+        """How the op that is being converted understands one of its tensors."""
+        return None if tensor is None else (self._encodings or {}).get(tensor)
 
     def bind(self, tensor: ir.Value, result: Result) -> None:
-        if isinstance(result, Placed):
+        if isinstance(result, Complex):
+            self._imaginary[tensor] = ir.Value(name=tensor.name)
+            self.bind(self._imaginary[tensor], result.imaginary)
+            self.bind(tensor, result.real)
+        elif isinstance(result, Packed):
+            self._packed[tensor] = result
+        elif isinstance(result, Placed):
             self._versions[tensor] = {layout.normalized(result.order): result.value}
         elif isinstance(result, ir.Value):
             self._versions[tensor] = {(): result}
@@ -38,48 +87,97 @@ class Scope:
             self._constants[tensor] = result
 
     def known(self, tensor: ir.Value | None) -> Array | None:
-        """The tensor's data, if it is a constant or an expanded one."""
-        if tensor is not None and tensor.const_value is not None:
-            return tensor.const_value.numpy()
-        return None if tensor is None else self._constants.get(tensor)
+        """The stored elements of a constant or an expanded one."""
+        if tensor is None:
+            return None
+        if tensor in self._packed:
+            return self._packed[tensor].encoding.real(self._packed[tensor].data)
+        data = self._constants.get(tensor)
+        if tensor.const_value is not None:
+            data = tensor.const_value.numpy()
+        if data is not None and data.dtype.kind == "c":
+            return data.imag if self._reads_imaginary else data.real
+        return data.astype(np.int8) if data is not None and tensor.dtype == _NIBBLE else data
+
+    def is_constant(self, tensor: ir.Value | None) -> bool:
+        if tensor is None:
+            return False
+        return tensor.const_value is not None or tensor in self._constants or tensor in self._packed
+
+    def order(self, tensor: ir.Value | None) -> Order:
+        """The order that costs nothing."""
+        if tensor is None or self.is_constant(tensor):
+            return ()
+        return next(iter(self._versions.get(self._part(tensor), ())), ())
 
     def placed(self, tensor: ir.Value | None) -> Placed:
-        """The tensor in the order that costs nothing."""
-        if tensor is None or self.known(tensor) is not None or tensor not in self._versions:
-            return Placed(self.value(tensor))
-        order, value = next(iter(self._versions[tensor].items()))
-        return Placed(value, order)
+        order = self.order(tensor)
+        return Placed(self.value(tensor, order), order)
 
     def value(self, tensor: ir.Value | None, order: Order = ()) -> ir.Value:
         """The tensor with its axes in this order, after leading 1s up to the order's rank."""
+        stored, encoding = self.stored(tensor, order), self.encoding(tensor)
+        if encoding is None:
+            return self.decoded(tensor, stored)
+        return dequantized(self.emit, stored, self._arranged(encoding, tensor, order))
+
+    def stored(self, tensor: ir.Value | None, order: Order = ()) -> ir.Value:
         if tensor is None:
             raise ModelError("it lacks an input that it needs")
+        tensor = self._part(tensor)
         versions = self._versions.setdefault(tensor, {})
         key = layout.normalized(order)
         if key not in versions:
             versions[key] = self._reordered(tensor, key)
         return versions[key]
 
+    def decoded(self, tensor: ir.Value | None, stored: ir.Value) -> ir.Value:
+        """The numbers that a tensor's elements stand for, after a move that keeps its channels."""
+        if (encoding := self.encoding(tensor)) is not None:
+            return dequantized(self.emit, stored, encoding)
+        return stored if self._encodings is None else self.emit.widened(stored)
+
+    def rounded_if_whole(self, tensor: ir.Value, real: ir.Value) -> ir.Value:
+        """A mean for a tensor of plain integers, which LiteRT rounds away from zero."""
+        if tensor.dtype is None or not tensor.dtype.is_integer() or self.encoding(tensor):
+            return real
+        emit = self.emit
+        return emit.op("Add", real, emit.op("Mul", emit.op("Sign", real), emit.scalar(0.5, real)))
+
+    def imaginary(self, tensor: ir.Value | None, order: Order = ()) -> ir.Value:
+        with self.reading(self._encodings, imaginary=True):
+            return self.value(tensor, order)
+
     def optional(self, tensor: ir.Value | None) -> ir.Value | None:
         return None if tensor is None else self.value(tensor)
 
     def dims(self, tensor: ir.Value | None) -> tuple[Size, ...]:
         """The tensor's shape as TFLite sees it. Inferred: stored shapes may be stale."""
+        if tensor in self._packed:
+            return self._packed[tensor].data.shape
         if (data := self.known(tensor)) is not None:
             return data.shape
-        placed = self.placed(tensor)
-        stored = self.emit.dims(placed.value)
-        return tuple(stored[layout.position(axis, placed.order)] for axis in range(len(stored)))
+        order = self.order(tensor)
+        stored = self.emit.dims(self.stored(tensor, order))
+        return tuple(stored[layout.position(axis, order)] for axis in range(len(stored)))
+
+    def extents(self, tensor: ir.Value | None) -> list[Entry]:
+        """The same as entries, for arithmetic in the graph."""
+        order = self.order(tensor)
+        stored = self.emit.sizes(self.stored(tensor, order))
+        return [stored[layout.position(axis, order)] for axis in range(len(stored))]
+
+    def has_rank(self, tensor: ir.Value | None) -> bool:
+        return self.emit.fact(self.stored(tensor, self.order(tensor))).shape is not None
 
     def shared_order(self, tensors: Sequence[ir.Value | None], result: ir.Value) -> Order:
         """The order in which to combine tensors: that of a permuted one of the highest rank."""
-        computed = [self.placed(tensor) for tensor in tensors if self.known(tensor) is None]
-        orders = [placed.order for placed in computed]
+        computed = [tensor for tensor in tensors if not self.is_constant(tensor)]
+        orders = [self.order(tensor) for tensor in computed]
         if not any(orders):
             # Transposing an image first lets its padding and scaling fold into the convolution.
-            is_image = (
-                len(computed) == 1 and len(self.emit.fact(computed[0].value).shape or ()) == 4
-            )
+            ranks = [len(self.dims(tensor)) for tensor in computed if self.has_rank(tensor)]
+            is_image = len(computed) == 1 and ranks == [4]
             return layout.channels_first(4) if is_image and leads_to_windows(result) else ()
         rank = max(len(self.dims(tensor)) for tensor in tensors)
         fitting = [order for order in orders if len(order) == rank]
@@ -90,7 +188,7 @@ class Scope:
         """The elements of a small integer tensor, if there is a formula for each."""
         if (data := self.known(tensor)) is not None:
             return [int(element) for element in data.flat]
-        elements = self.emit.fact(self.value(tensor)).values
+        elements = self.emit.fact(self.stored(tensor)).values
         found = [element for element in elements or () if element is not None]
         return found if elements is not None and len(found) == len(elements) else None
 
@@ -98,13 +196,14 @@ class Scope:
         return as_ints(self.sizes(tensor), what)
 
     def entries(self, tensor: ir.Value | None) -> list[Entry]:
-        """The elements of an integer vector, as numbers where they are known."""
+        """The elements of a small integer tensor, as numbers where they are known."""
         if (data := self.known(tensor)) is not None:
             return [int(element) for element in data.flat]
         emit, vector = self.emit, self.int64(tensor)
-        (count,) = as_ints(emit.dims(vector), "length of indices")
-        if count > MAX_RANK:
+        count = math.prod(as_ints(emit.dims(vector), "number of indices"))
+        if count > 2 * MAX_RANK:
             raise ModelError(f"it has {count} indices, more than a tensor has axes")
+        vector = vector if len(emit.dims(vector)) == 1 else emit.with_sizes(vector, [count])
         elements = emit.fact(vector).values or [None] * count
         return [
             element if isinstance(element, int) else emit.op("Gather", vector, emit.vector([index]))
@@ -112,16 +211,41 @@ class Scope:
         ]
 
     def int64(self, tensor: ir.Value | None) -> ir.Value:
-        return self.emit.cast(self.value(tensor), ir.DataType.INT64)
+        return self.emit.cast(self.stored(tensor), ir.DataType.INT64)
+
+    def _part(self, tensor: ir.Value) -> ir.Value:
+        """The key for the part of a complex tensor that is being read."""
+        if not self._reads_imaginary or not is_complex(tensor):
+            return tensor
+        if tensor not in self._imaginary:
+            data = self.known(tensor)
+            if data is None:
+                raise _missing_data(tensor)
+            self._imaginary[tensor] = ir.Value(name=tensor.name)
+            self.bind(self._imaginary[tensor], data)
+        return self._imaginary[tensor]
+
+    def _arranged(self, encoding: Encoding, tensor: ir.Value | None, order: Order) -> Encoding:
+        if encoding.axis is None or not layout.normalized(order):
+            return encoding
+        return replace(
+            encoding, axis=layout.position(encoding.axis - len(self.dims(tensor)), order)
+        )
+
+    def _constant(self, tensor: ir.Value, data: Array, order: Order) -> ir.Value:
+        if order and data.ndim:
+            data = np.expand_dims(data, tuple(range(len(order) - data.ndim))).transpose(order)
+        return self.emit.constant(data, f"{tensor.name}/data")
 
     def _reordered(self, tensor: ir.Value, order: Order) -> ir.Value:
+        if (packed := self._packed.get(tensor)) is not None:
+            stored = self._constant(tensor, packed.data, order)
+            return dequantized(self.emit, stored, self._arranged(packed.encoding, tensor, order))
         if (data := self.known(tensor)) is not None:
-            if order and data.ndim:
-                data = np.expand_dims(data, tuple(range(len(order) - data.ndim))).transpose(order)
-            return self.emit.constant(data, f"{tensor.name}/data")
+            return self._constant(tensor, data, order)
         if not self._versions[tensor]:
             raise _missing_data(tensor)
-        placed = self.placed(tensor)
+        placed = Placed(self.stored(tensor, self.order(tensor)), self.order(tensor))
         if self.emit.fact(placed.value).shape is None:
             return self.emit.op("Transpose", placed.value, perm=order)
         value, dims = placed.value, self.dims(tensor)
@@ -138,6 +262,10 @@ class Scope:
                 return reshaped
         wanted = layout.spelled_out(order, len(dims))
         return self.emit.op("Transpose", value, perm=[current.index(axis) for axis in wanted])
+
+
+def is_complex(tensor: ir.Value | None) -> bool:
+    return tensor is not None and tensor.dtype in (ir.DataType.COMPLEX64, ir.DataType.COMPLEX128)
 
 
 def as_ints(sizes: Sequence[Size] | None, what: str) -> list[int]:

@@ -7,17 +7,20 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import onnx_ir as ir
 
-from netweld.convert import layout, ops
+from netweld.convert import arithmetic, layout, ops
 from netweld.convert.emitter import Emitter
 from netweld.convert.layout import Placed
-from netweld.convert.registry import CONVERTERS
-from netweld.convert.scope import Result, Scope
+from netweld.convert.quantization import quantized
+from netweld.convert.registry import CONVERTERS, Converter
+from netweld.convert.scope import Complex, Packed, Result, Scope, is_complex
 from netweld.errors import ModelError, UnsupportedError
-from netweld.formats.tflite.records import CUSTOM_DOMAIN, DOMAIN, operator_record, tensor_record
+from netweld.formats.tflite.records import CUSTOM_DOMAIN, DOMAIN, operator_record
 from netweld.graph.query import describe
 from netweld.limits import MAX_NESTING, MAX_SUBGRAPH_CALLS
 
-_READS_QUANTIZED = ("DEQUANTIZE", "DENSIFY")
+_LINEAR = {"ADD", "SUB", "NEG", "SUM", "MEAN", "SELECT", "SELECT_V2", *arithmetic.MOVES}
+"""These treat the two parts of a complex tensor alike and apart."""
+_ON_COMPLEX = {"RFFT2D", "COMPLEX_ABS", "REAL", "IMAG", "MUL", "CAST", "SHAPE", "RANK"}
 
 
 @dataclass(frozen=True)
@@ -68,26 +71,59 @@ class SubgraphConverter:
             raise UnsupportedError(f"the {kind} {node.op_type!r} is not supported")
         if operator_record(node).is_opaque:
             raise UnsupportedError("its options come from a newer schema")
-        if not self.for_shapes and node.op_type not in _READS_QUANTIZED:
-            _refuse_quantized(node)
+        if not self.for_shapes:
             _refuse_mixed_floats(node)
         try:
-            found = converter(node, scope)
-            results = found if isinstance(found, list) else [found]
-            pairs = list(zip(node.outputs, results, strict=True))
+            if any(map(is_complex, (*node.inputs, *node.outputs))):
+                return _complex_results(converter, node, scope)
+            as_stored = self.for_shapes or arithmetic.keeps_elements(node)
+            with scope.reading(None if as_stored else arithmetic.encodings(node)):
+                return _stored_results(converter, node, scope)
         except (IndexError, ValueError, ZeroDivisionError) as error:
             raise ModelError(f"its inputs, outputs or options do not fit it ({error})") from error
-        return [_finished(node, tensor, result, scope.emit) for tensor, result in pairs]
 
 
-def _finished(node: ir.Node, tensor: ir.Value, result: Result, emit: Emitter) -> Result:
-    """The result after the op's fused activation, in the tensor's own type."""
+def _stored_results(converter: Converter, node: ir.Node, scope: Scope) -> list[Result]:
+    found = ops.looked_up(node, scope) or converter(node, scope)
+    pairs = zip(node.outputs, found if isinstance(found, list) else [found], strict=True)
+    return [_finished(node, tensor, result, scope) for tensor, result in pairs]
+
+
+def _complex_results(converter: Converter, node: ir.Node, scope: Scope) -> list[Result]:
+    if node.op_type in _ON_COMPLEX:
+        return _stored_results(converter, node, scope)
+    if node.op_type not in _LINEAR:
+        raise UnsupportedError("it computes with complex numbers")
+    parts = []
+    for imaginary in (False, True):
+        with scope.reading(None, imaginary=imaginary):
+            parts.append([_placed(x, scope.emit) for x in _stored_results(converter, node, scope)])
+    return [Complex(*pair) for pair in zip(*parts, strict=True)]
+
+
+def _placed(result: Result, emit: Emitter) -> Placed:
+    assert not isinstance(result, Packed | Complex)
     if isinstance(result, np.ndarray):
+        return Placed(emit.constant(result))
+    return result if isinstance(result, Placed) else Placed(result)
+
+
+def _finished(node: ir.Node, tensor: ir.Value, result: Result, scope: Scope) -> Result:
+    """The result after the op's fused activation, as the tensor stores it."""
+    if isinstance(result, np.ndarray | Packed | Complex):
         return result
-    placed = result if isinstance(result, Placed) else Placed(result)
-    value = ops.fused_activation(node, placed.value, emit)
-    if tensor.dtype is not None and emit.fact(value).dtype is not None:
-        value = emit.cast(value, tensor.dtype)
+    emit, encoding, dtype = scope.emit, scope.encoding(tensor), tensor.dtype
+    placed = _placed(result, emit)
+    value = ops.fused_activation(node, placed.value, scope)
+    if dtype is not None and encoding is not None:
+        if encoding.axis is not None:
+            rank = len(emit.dims(value))
+            encoding = replace(encoding, axis=layout.position(encoding.axis - rank, placed.order))
+        # A converter that has quantized by itself returns the stored type.
+        if emit.fact(value).dtype != dtype:
+            value = quantized(emit, emit.cast(value, ir.DataType.FLOAT), encoding, dtype)
+    elif dtype is not None and emit.fact(value).dtype is not None and not is_complex(tensor):
+        value = emit.cast(value, dtype)
     return Placed(value, layout.normalized(placed.order))
 
 
@@ -111,18 +147,8 @@ def _unknown_results(node: ir.Node, emit: Emitter) -> list[Result]:
     return list(emit.node(node.op_type, [], outputs=len(node.outputs), domain=node.domain))
 
 
-def _refuse_quantized(node: ir.Node) -> None:
-    for tensor in filter(None, (*node.inputs, *node.outputs)):
-        is_float = tensor.dtype is not None and tensor.dtype.is_floating_point()
-        if tensor_record(tensor).is_quantized and not is_float:
-            raise UnsupportedError(
-                f"tensor {tensor.name!r} is quantized, and quantized arithmetic is not supported; "
-                "the model can still be optimized and saved as TFLite or Circle"
-            )
-
-
 def _refuse_mixed_floats(node: ir.Node) -> None:
     dtypes = {tensor.dtype for tensor in node.inputs if tensor is not None}
     names = sorted(dtype.name for dtype in dtypes if dtype and dtype.is_floating_point())
-    if len(names) > 1 and node.op_type not in ("IF", "WHILE"):
+    if len(names) > 1 and node.op_type not in ("IF", "WHILE", "STABLEHLO_COMPOSITE"):
         raise UnsupportedError(f"it mixes {' and '.join(names)} without a DEQUANTIZE or CAST")

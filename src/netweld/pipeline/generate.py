@@ -69,10 +69,10 @@ def generate(
     variant: Variant,
     progress: Callable[[str], None],
 ) -> Generated:
+    shapes.set_input_shapes(model, input_shapes)
     if convert.needs_conversion(model):
         model = convert.to_onnx(model)
     graph = model.graph
-    shapes.set_input_shapes(model, input_shapes)
     # Defaults are constants until a caller overrides them, which compiles a variant.
     defaults = overridable_initializers(model)
     overridable = list(map(_signature, defaults))

@@ -5,17 +5,19 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
+from netweld.convert.arithmetic import encoding, is_dynamic_range
+from netweld.convert.emitter import Emitter
 from netweld.convert.layout import Order, Placed, channels_first
+from netweld.convert.quantization import on_own_range
 from netweld.convert.registry import converts
-from netweld.convert.scope import Result, Scope, as_ints, require_modest
+from netweld.convert.scope import Result, Scope, as_ints
 from netweld.dims import Size, ceil_div
 from netweld.errors import ModelError, UnsupportedError
 from netweld.formats.tflite.records import CUSTOM_DOMAIN, operator_record, option, tensor_record
 from netweld.formats.tflite.tensors import stored_shape
-from netweld.formats.tflite.windows import SAME, Window, same_padding, window_of
+from netweld.formats.tflite.windows import SAME, VALID, Window, same_padding, window_of
 from netweld.graph.query import input_at
 
 _FILTER_ORDERS: dict[str, Order] = {
@@ -31,79 +33,107 @@ _MEDIAPIPE_OPTIONS = struct.Struct("<3i")
 _MEDIAPIPE_SAME = 1
 
 
-def _padding(node: ir.Node, sizes: Sequence[Size], window: Window) -> dict[str, Any]:
+def _padding(node: ir.Node, sizes: Sequence[Size], window: Window) -> dict[str, Any] | None:
+    """None where no attribute can say it."""
     if option(node, "padding") != SAME:
         return {}
     pads = same_padding(sizes, window)
     if pads is not None:
         return {"pads": [before for before, _ in pads] + [after for _, after in pads]}
-    # ONNX's formula goes negative where a window is much narrower than its stride.
-    if any(
-        stride > extent + 1 for stride, extent in zip(window.strides, window.extents, strict=True)
-    ):
-        raise UnsupportedError("its stride needs a fixed image size; try fixing input shapes")
+    # ONNX's formula goes negative where a window is much narrower than its stride, and ONNX
+    # Runtime lacks it with dilation.
+    pairs = zip(window.strides, window.extents, strict=True)
+    if max(window.dilations) > 1 or any(stride > extent + 1 for stride, extent in pairs):
+        return None
     return {"auto_pad": "SAME_UPPER"}
+
+
+def _padded_as_same(x: ir.Value, window: Window, emit: Emitter, filler: float = 0) -> ir.Value:
+    before, after = [], []
+    for size, stride, extent in zip(emit.sizes(x)[2:], window.strides, window.extents, strict=True):
+        last_step = emit.entry("Mod", emit.entry("Add", size, stride - 1), stride)
+        total = emit.entry("Max", emit.entry("Sub", extent - 1, last_step), 0)
+        before.append(emit.entry("Div", total, 2))
+        after.append(emit.entry("Sub", total, before[-1]))
+    return emit.op("Pad", x, emit.vector([0, 0, *before, 0, 0, *after]), emit.scalar(filler, x))
+
+
+def _behind_padding(node: ir.Node, scope: Scope) -> tuple[ir.Value, list[int]] | None:
+    """What a quantized PAD in front reads and adds. No rule folds it past a DequantizeLinear."""
+    tensor = node.inputs[0]
+    pad, wanted = tensor and tensor.producer(), scope.encoding(tensor)
+    if not pad or pad.op_type != "PAD" or wanted is None or option(node, "padding") != VALID:
+        return None
+    source, amounts = input_at(pad, 0), scope.known(input_at(pad, 1))
+    if source is None or amounts is None or not wanted.is_like(encoding(source)):
+        return None
+    if amounts.shape != (4, 2) or amounts[[0, 3]].any() or amounts.min() < 0:
+        return None
+    return source, amounts[1:3].T.ravel().tolist()
 
 
 @converts("CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D")
 def convolution(node: ir.Node, scope: Scope) -> Result:
-    emit, filter_order = scope.emit, _FILTER_ORDERS[node.op_type]
+    emit, filter_order, (tensor, taps) = scope.emit, _FILTER_ORDERS[node.op_type], node.inputs[:2]
     order = channels_first(len(filter_order))
-    x, weight = scope.value(node.inputs[0], order), scope.value(node.inputs[1], filter_order)
+    source, pads = _behind_padding(node, scope) or (tensor, None)
+    x, weight = scope.decoded(tensor, scope.stored(source, order)), scope.value(taps, filter_order)
     _, channels, *sizes = emit.dims(x)
     outputs, group_size, *kernel = as_ints(emit.dims(weight), "filter shape")
+    is_depthwise = node.op_type == "DEPTHWISE_CONV_2D"
     if not isinstance(channels, int):
-        is_depthwise = node.op_type == "DEPTHWISE_CONV_2D"
         channels = (
             outputs // max(option(node, "depth_multiplier"), 1) if is_depthwise else group_size
         )
     if channels % group_size or outputs % (channels // group_size):
         raise ModelError(f"its filter does not fit an input of {channels} channels")
+    if is_dynamic_range(tensor, taps) and (stated := scope.encoding(taps)) is not None:
+        has_one_scale = stated.scale.min() == stated.scale.max()
+        is_dense = channels == group_size and not is_depthwise
+        x = on_own_range(emit, x, symmetric=has_one_scale and is_dense)
 
     window = window_of(node, kernel)
-    padding, dilations = _padding(node, sizes, window), window.dilations
-    if "auto_pad" in padding and max(dilations) > 1:
-        # ONNX Runtime lacks automatic padding with dilation, so the gaps become zeros.
-        weight, dilations = _spread(weight, window, scope), [1] * len(kernel)
+    padding = {"pads": pads} if pads else _padding(node, sizes, window)
     y = emit.op(
         "Conv",
-        x,
+        _padded_as_same(x, window, emit) if padding is None else x,
         weight,
         scope.optional(input_at(node, 2)),
         strides=window.strides,
-        dilations=dilations,
+        dilations=window.dilations,
         group=channels // group_size,
-        **padding,
+        **padding or {},
     )
     return Placed(y, order)
-
-
-def _spread(weight: ir.Value, window: Window, scope: Scope) -> ir.Value:
-    if weight.const_value is None:
-        raise UnsupportedError("its dilation needs a fixed image size; try fixing input shapes")
-    taps = weight.const_value.numpy()
-    shape = (*taps.shape[:2], *window.extents)
-    require_modest(math.prod(shape), "dilated filter")
-    spread = np.zeros(shape, taps.dtype)
-    spread[tuple(slice(None, None, step) for step in (1, 1, *window.dilations))] = taps
-    return scope.emit.constant(spread)
 
 
 @converts("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D")
 def pool(node: ir.Node, scope: Scope) -> Result:
     emit, order = scope.emit, channels_first(4)
-    x = scope.value(node.inputs[0], order)
-    sizes = emit.dims(x)[2:]
+    x = emit.cast(scope.value(node.inputs[0], order), ir.DataType.FLOAT)
     window = window_of(node, [option(node, "filter_height"), option(node, "filter_width")])
-    padding = _padding(node, sizes, window)
-    op_type = "MaxPool" if node.op_type == "MAX_POOL_2D" else "AveragePool"
+    if node.op_type == "MAX_POOL_2D":
+        return Placed(_pooled("MaxPool", node, x, window, emit), order)
     if node.op_type == "L2_POOL_2D":
-        x = emit.op("Mul", x, x)
-    if list(sizes) == window.kernel and not any(padding.get("pads", ())):
-        y = emit.op(f"Global{op_type}", x)
-    else:
-        y = emit.op(op_type, x, kernel_shape=window.kernel, strides=window.strides, **padding)
-    return Placed(emit.op("Sqrt", y) if node.op_type == "L2_POOL_2D" else y, order)
+        mean = _pooled("AveragePool", node, emit.op("Mul", x, x), window, emit)
+        return Placed(emit.op("Sqrt", mean), order)
+    y = _pooled("AveragePool", node, x, window, emit)
+    return Placed(scope.rounded_if_whole(node.outputs[0], y), order)
+
+
+def _pooled(op_type: str, node: ir.Node, x: ir.Value, window: Window, emit: Emitter) -> ir.Value:
+    sizes = emit.dims(x)[2:]
+    padding = _padding(node, sizes, window)
+    slide = {"kernel_shape": window.kernel, "strides": window.strides}
+    if padding is not None:
+        if list(sizes) == window.kernel and not any(padding.get("pads", ())):
+            return emit.op(f"Global{op_type}", x)
+        return emit.op(op_type, x, **slide, **padding)
+    if op_type == "MaxPool":
+        return emit.op(op_type, _padded_as_same(x, window, emit, -math.inf), **slide)
+    ones = emit.op("Expand", emit.scalar(1, x), emit.vector([1, 1, *emit.sizes(x)[2:]]))
+    means = (emit.op(op_type, _padded_as_same(part, window, emit), **slide) for part in (x, ones))
+    return emit.op("Div", *means)
 
 
 @converts("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE")
@@ -115,6 +145,8 @@ def transposed_convolution(node: ir.Node, scope: Scope) -> Result:
     if shape is None:
         raise UnsupportedError("its output shape depends on data")
     window = window_of(node, as_ints(scope.emit.dims(weight)[2:], "filter shape"))
+    if is_dynamic_range(node.inputs[2], node.inputs[1]):
+        x = on_own_range(scope.emit, x, symmetric=False)
     operands = x, weight, scope.optional(input_at(node, 3))
     return _transposed(operands, window, shape[1:-1], option(node, "padding") == SAME, scope)
 

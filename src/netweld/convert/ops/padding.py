@@ -3,7 +3,8 @@
 import onnx_ir as ir
 
 from netweld.convert import layout
-from netweld.convert.emitter import Emitter
+from netweld.convert.arithmetic import encoding
+from netweld.convert.emitter import Emitter, Entry
 from netweld.convert.layout import Placed
 from netweld.convert.registry import converts
 from netweld.convert.scope import Result, Scope
@@ -11,46 +12,57 @@ from netweld.formats.tflite.records import option
 from netweld.graph.query import input_at
 
 _SYMMETRIC = 1
-_BEFORE_START = -(2**63)
+
+Pair = tuple[Entry, Entry]
 
 
 @converts("PAD", "PADV2", "MIRROR_PAD")
 def pad(node: ir.Node, scope: Scope) -> Result:
     emit, order = scope.emit, scope.shared_order(node.inputs[:1], node.outputs[0])
-    x = Placed(scope.value(node.inputs[0], order), order)
-    if option(node, "mode") == _SYMMETRIC:
-        return Placed(_mirror_with_edge(x.value, _pairs(node, x, scope), emit), x.order)
-
-    if scope.known(node.inputs[1]) is not None:
-        pairs = _pairs(node, x, scope)
-        amounts = emit.vector([pair[side] for side in (0, 1) for pair in pairs])
-    else:
-        rows = scope.int64(node.inputs[1])
-        rows = emit.op("Gather", rows, emit.vector(x.order)) if x.order else rows
-        amounts = emit.op("Reshape", emit.op("Transpose", rows), emit.vector([-1]))
-    filler = scope.optional(input_at(node, 2))
-    if filler is not None and emit.dims(filler):
-        filler = emit.op("Squeeze", filler)
-    mode = "reflect" if node.op_type == "MIRROR_PAD" else "constant"
-    return Placed(emit.op("Pad", x.value, amounts, filler, mode=mode), x.order)
+    x, pairs = (
+        scope.value(node.inputs[0], order),
+        layout.arranged(pairs_of(node.inputs[1], scope), order),
+    )
+    if node.op_type == "MIRROR_PAD" and option(node, "mode") == _SYMMETRIC:
+        return Placed(_mirror_with_edge(x, pairs, emit), order)
+    if node.op_type == "MIRROR_PAD":
+        return Placed(padded(x, pairs, None, emit, mode="reflect"), order)
+    given = scope.optional(input_at(node, 2))
+    filler = zero_of(node.outputs[0], x, emit) if given is None else emit.as_scalar(given)
+    return Placed(padded(x, pairs, filler, emit), order)
 
 
-def _pairs(node: ir.Node, x: Placed, scope: Scope) -> list[tuple[int, int]]:
-    flat = scope.ints(node.inputs[1], "paddings")
-    return layout.arranged(list(zip(flat[::2], flat[1::2], strict=True)), x.order)
+def pairs_of(tensor: ir.Value | None, scope: Scope) -> list[Pair]:
+    """The rows of a tensor of shape [n, 2]."""
+    flat = scope.entries(tensor)
+    return list(zip(flat[::2], flat[1::2], strict=True))
 
 
-def _mirror_with_edge(x: ir.Value, pairs: list[tuple[int, int]], emit: Emitter) -> ir.Value:
+def zero_of(tensor: ir.Value, like: ir.Value, emit: Emitter) -> ir.Value | None:
+    """The element that stands for 0, unless that is 0."""
+    stated = encoding(tensor)
+    is_stored = emit.fact(like).dtype == tensor.dtype
+    return emit.scalar(stated.zero.flat[0], like) if stated is not None and is_stored else None
+
+
+def padded(
+    x: ir.Value, pairs: list[Pair], filler: ir.Value | None, emit: Emitter, mode: str = "constant"
+) -> ir.Value:
+    dtype = emit.fact(x).dtype
+    if dtype is not None and dtype.bitwidth == 16:  # which ONNX Runtime's Pad lacks
+        x, filler = emit.widened(x), filler and emit.widened(filler)
+    amounts = emit.vector([pair[side] for side in (0, 1) for pair in pairs])
+    return emit.op("Pad", x, amounts, filler, mode=mode)
+
+
+def _mirror_with_edge(x: ir.Value, pairs: list[Pair], emit: Emitter) -> ir.Value:
     """ONNX's own mirror mode never repeats the edge."""
-    for axis, (before, after) in enumerate(pairs):
-        spans = [
-            (before - 1, _BEFORE_START) if before else None,
-            (-1, -after - 1) if after else None,
-        ]
-        head, tail = (
-            span and emit.op("Slice", x, *(emit.vector([number]) for number in (*span, axis, -1)))
-            for span in spans
-        )
-        if before or after:
-            x = emit.op("Concat", *filter(None, (head, x, tail)), axis=axis)
+    for axis, ((before, after), size) in enumerate(zip(pairs, emit.sizes(x), strict=True)):
+        if before == after == 0:
+            continue
+        places = emit.positions(emit.entry("Add", size, before, after))
+        twice = emit.entry("Max", emit.entry("Mul", size, 2), 1)
+        folded = emit.entry("Mod", emit.entry("Sub", places, before), twice)
+        picked = emit.entry("Min", folded, emit.entry("Sub", twice, 1, folded))
+        x = emit.op("Gather", x, emit.vector([picked]), axis=axis)
     return x

@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from netweld.convert import layout
+from netweld.convert.emitter import Emitter
 from netweld.convert.layout import Placed
 from netweld.convert.registry import converts
 from netweld.convert.scope import Result, Scope
@@ -25,19 +26,31 @@ _L2_EPSILON = 1e-6
 def reduction(node: ir.Node, scope: Scope) -> Result:
     emit, x = scope.emit, scope.placed(node.inputs[0])
     rank, keep = len(emit.dims(x.value)), bool(option(node, "keep_dims"))
-    axes = sorted({range(rank)[axis] for axis in scope.ints(node.inputs[1], "axes")})
+    listed = scope.ints(node.inputs[1], "axes") if rank else []
+    axes = sorted({range(rank)[axis] for axis in listed})
     stored_axes = sorted(layout.position(axis, x.order) for axis in axes)
     if not axes:
         return x
     is_pool = node.op_type in _GLOBAL_POOLS and emit.fact(x.value).dtype == ir.DataType.FLOAT
-    if is_pool and stored_axes == list(range(2, rank)):
+    if is_pool and stored_axes == list(range(2, rank)) and 0 not in emit.dims(x.value):
         y = emit.op(_GLOBAL_POOLS[node.op_type], x.value)
         y = y if keep else emit.op("Flatten", y)
     else:
-        is_logical = emit.fact(x.value).dtype == ir.DataType.BOOL
-        data = emit.cast(x.value, ir.DataType.INT32) if is_logical else x.value
-        y = emit.op(_REDUCTIONS[node.op_type], data, emit.vector(stored_axes), keepdims=int(keep))
+        y = _reduced(_REDUCTIONS[node.op_type], x.value, stored_axes, keep, emit)
     return Placed(y, x.order if keep else layout.without(x.order, axes))
+
+
+def _reduced(op_type: str, x: ir.Value, axes: list[int], keep: bool, emit: Emitter) -> ir.Value:
+    dtype = emit.fact(x).dtype
+    if dtype == ir.DataType.BOOL:
+        extreme = _reduced(op_type, emit.cast(x, ir.DataType.INT32), axes, keep, emit)
+        return emit.op("Greater", extreme, emit.scalar(0, extreme))  # right for no elements too
+    if op_type == "ReduceMean" and dtype is not None and dtype.is_integer():
+        total = _reduced("ReduceSum", emit.cast(x, ir.DataType.INT64), axes, keep, emit)
+        sizes = emit.sizes(x)
+        count = emit.entry("Max", emit.entry("Mul", *(sizes[axis] for axis in axes)), 1)
+        return emit.op("Div", total, emit.as_scalar(emit.vector([count])))
+    return emit.op(op_type, x, emit.vector(axes), keepdims=int(keep))
 
 
 @converts("ARG_MAX", "ARG_MIN")
@@ -46,7 +59,9 @@ def arg_extreme(node: ir.Node, scope: Scope) -> Result:
     (axis,) = scope.ints(node.inputs[1], "axis")
     axis = range(len(scope.emit.dims(x.value)))[axis]
     op_type = "ArgMax" if node.op_type == "ARG_MAX" else "ArgMin"
-    y = scope.emit.op(op_type, x.value, axis=layout.position(axis, x.order), keepdims=0)
+    is_logical = scope.emit.fact(x.value).dtype == ir.DataType.BOOL
+    data = scope.emit.cast(x.value, ir.DataType.INT32) if is_logical else x.value
+    y = scope.emit.op(op_type, data, axis=layout.position(axis, x.order), keepdims=0)
     return Placed(y, layout.without(x.order, [axis]))
 
 
@@ -59,7 +74,8 @@ def top_k(node: ir.Node, scope: Scope) -> list[Result]:
 @converts("CUMSUM")
 def cumulative_sum(node: ir.Node, scope: Scope) -> Result:
     flags = {name: int(option(node, name)) for name in ("exclusive", "reverse")}
-    return scope.emit.op("CumSum", *map(scope.value, node.inputs), **flags)
+    x, axis = map(scope.value, node.inputs)
+    return scope.emit.op("CumSum", x, scope.emit.as_scalar(axis), **flags)
 
 
 @converts("SOFTMAX", "LOG_SOFTMAX")
@@ -83,16 +99,20 @@ def l2_normalization(node: ir.Node, scope: Scope) -> Result:
 
 @converts("LOCAL_RESPONSE_NORMALIZATION")
 def local_response_normalization(node: ir.Node, scope: Scope) -> Result:
-    order, size = layout.channels_first(4), 2 * option(node, "radius") + 1
-    y = scope.emit.op(
-        "LRN",
-        scope.value(node.inputs[0], order),
-        size=size,
-        alpha=float(option(node, "alpha")) * size,  # ONNX averages the window, TFLite sums it
-        beta=float(option(node, "beta")),
-        bias=float(option(node, "bias")),
-    )
-    return Placed(y, order)
+    emit, order = scope.emit, layout.channels_first(4)
+    x, radius = scope.value(node.inputs[0], order), option(node, "radius")
+    alpha, beta, bias = (float(option(node, name)) for name in ("alpha", "beta", "bias"))
+    size = 2 * radius + 1
+    if alpha > 0 and beta > 0:
+        # ONNX averages the window, and TFLite sums it.
+        y = emit.op("LRN", x, size=size, alpha=alpha * size, beta=beta, bias=bias)
+        return Placed(y, order)
+    # ONNX Runtime's LRN refuses these.
+    squares = emit.op("Unsqueeze", emit.op("Mul", x, x), emit.vector([1]))
+    window = emit.op("Expand", emit.scalar(alpha, x), emit.vector([1, 1, size, 1, 1]))
+    total = emit.op("Conv", squares, window, pads=[radius, 0, 0] * 2)
+    base = emit.op("Add", emit.op("Squeeze", total, emit.vector([1])), emit.scalar(bias, x))
+    return Placed(emit.op("Mul", x, emit.op("Pow", base, emit.scalar(-beta, x))), order)
 
 
 @converts("INSTANCE_NORM")

@@ -1,6 +1,8 @@
 """Ops that change a tensor's shape, or compute with shapes."""
 
+import math
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import numpy as np
 import onnx_ir as ir
@@ -37,7 +39,7 @@ def reshape(node: ir.Node, scope: Scope) -> Result:
         listed = [] if listed == [0] else listed
         sizes, vector = list(listed), emit.vector(listed)
 
-    if sizes is not None and emit.fact(scope.placed(tensor).value).shape is not None:
+    if sizes is not None and scope.has_rank(tensor):
         total, given = product(scope.dims(tensor)), product([size for size in sizes if size != -1])
         dims = [total // given if size == -1 and given != 0 else size for size in sizes]
         if isinstance(total, int) and isinstance(product(dims), int) and product(dims) != total:
@@ -65,7 +67,7 @@ def squeeze(node: ir.Node, scope: Scope) -> Result:
 @converts("EXPAND_DIMS")
 def expand_dims(node: ir.Node, scope: Scope) -> Result:
     tensor, (axis,) = node.inputs[0], scope.ints(node.inputs[1], "axis")
-    if scope.placed(tensor).order:
+    if scope.order(tensor):
         dims = list(scope.dims(tensor))
         dims.insert(range(len(dims) + 1)[axis], 1)
         if y := _reshaped(tensor, dims, scope):
@@ -79,8 +81,8 @@ def transpose(node: ir.Node, scope: Scope) -> Result:
     x, rank = scope.placed(node.inputs[0]), len(scope.dims(node.inputs[0]))
     permutation = [range(rank)[axis] for axis in scope.ints(node.inputs[1], "permutation")]
     order = tuple(permutation.index(axis) for axis in layout.spelled_out(x.order, rank))
-    if (data := scope.known(node.inputs[0])) is not None:
-        return data.transpose(permutation)
+    if x.value.const_value is not None:
+        return x.value.const_value.numpy().transpose(permutation)
     return Placed(x.value, order)
 
 
@@ -114,7 +116,19 @@ def rank(node: ir.Node, scope: Scope) -> Result:
 
 @converts("FILL")
 def fill(node: ir.Node, scope: Scope) -> Result:
-    return scope.emit.op("Expand", scope.value(node.inputs[1]), scope.int64(node.inputs[0]))
+    filler = scope.emit.as_scalar(scope.value(node.inputs[1]))
+    return scope.emit.op("Expand", filler, scope.int64(node.inputs[0]))
+
+
+@converts("BROADCAST_ARGS")
+def broadcast_shapes(node: ir.Node, scope: Scope) -> Result:
+    emit = scope.emit
+    first, second = (scope.entries(tensor)[::-1] for tensor in node.inputs)
+    pairs = [
+        [emit.vector([a]), emit.vector([b])] for a, b in zip_longest(first, second, fillvalue=1)
+    ]
+    one = emit.vector([1])
+    return emit.vector([emit.op("Where", emit.op("Equal", a, one), b, a) for a, b in pairs[::-1]])
 
 
 @converts("BROADCAST_TO")
@@ -131,4 +145,14 @@ def tile(node: ir.Node, scope: Scope) -> Result:
 
 @converts("RANGE")
 def arithmetic_range(node: ir.Node, scope: Scope) -> Result:
-    return scope.emit.op("Range", *map(scope.value, node.inputs))
+    emit = scope.emit
+    start, limit, step = (emit.as_scalar(scope.value(tensor)) for tensor in node.inputs)
+    known_step = scope.known(node.inputs[2])
+    is_exact = known_step is not None and abs(math.frexp(known_step.item())[0]) == 0.5
+    if node.outputs[0].dtype != ir.DataType.FLOAT or is_exact:
+        return emit.op("Range", start, limit, step)
+    # LiteRT counts in float32 where ONNX Runtime uses float64, and adds one step at a time.
+    steps = emit.op("Abs", emit.op("Div", emit.op("Sub", limit, start), step))
+    count = emit.with_sizes(emit.cast(emit.op("Ceil", steps), ir.DataType.INT64), [1])
+    is_first = emit.op("Equal", emit.positions(count), emit.constant(np.array(0, np.int64)))
+    return emit.op("CumSum", emit.op("Where", is_first, start, step), emit.constant(np.array(0)))

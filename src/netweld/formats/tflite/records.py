@@ -143,7 +143,8 @@ def tensor_record(value: ir.Value) -> TensorRecord:
 
 def option(node: ir.Node, name: str, default: Any = 0) -> Any:
     """A field of the op's builtin options; `default` if it has no such table or field."""
-    options = operator_record(node).table["builtin_options"]
+    table = operator_record(node).table
+    options = table["builtin_options"] or table["builtin_options_2"]
     found = options.get(name) if isinstance(options, dict) else None
     return default if found is None else found
 
