@@ -1,5 +1,6 @@
 """The right answer, which every engine must give before its time counts."""
 
+import math
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -8,11 +9,16 @@ import onnx_ir as ir
 
 from netweld import formats
 from netweld.bench.engines import Feeds
-from netweld.check import engines, measure
+from netweld.check import engines, measure, rows
+from netweld.check.accuracy import Accuracy
+from netweld.check.selections import find_selections
+from netweld.check.unrounded import is_quantized
+from netweld.check.verdict import Verdict
 from netweld.errors import NetweldError
 
 ONNX_TOLERANCE = 2e-4
 _TFLITE_TOLERANCE = 1e-3
+_WORST_FIRST = ("failed", "unchecked", "passed")
 
 
 class NoOracleError(NetweldError):
@@ -47,3 +53,42 @@ def expected_outputs(model: ir.Model, feeds: Feeds) -> Expected:
             raise NoOracleError("the model's outputs change from run to run")
         return Expected(oracle.name, first, tolerance)
     raise NoOracleError("; ".join(refusals))
+
+
+class Judge:
+    """Call `close`: it may hold processes."""
+
+    def __init__(self, model: ir.Model, feeds: Feeds, expected: Expected) -> None:
+        self._feeds, self._expected = dict(feeds), expected
+        self._selections = find_selections(model)
+        self._accuracy = Accuracy(model) if is_quantized(model) else None
+
+    def close(self) -> None:
+        if self._accuracy is not None:
+            self._accuracy.close()
+
+    def judge(self, answer: list[Any]) -> tuple[float, Verdict]:
+        """The error, and what it means. The message goes on from the oracle's name."""
+        wanted, tolerance = self._expected.outputs, self._expected.tolerance
+        if len(answer) != len(wanted):
+            return math.inf, Verdict("failed", "the number of outputs differs")
+        errors = list(
+            map(measure.error, *rows.aligned(answer, wanted, self._selections.axes, tolerance))
+        )
+        error = max(errors, default=0.0)
+        measured = f"error {error:.1e}, limit {tolerance:.0e}{self._selections.note}"
+        if error <= tolerance or self._accuracy is None:
+            return error, Verdict("passed" if error <= tolerance else "failed", measured)
+        verdicts = [
+            self._quantized(self._accuracy, output, answer[output])
+            for output, own in enumerate(errors)
+            if own > tolerance
+        ]
+        worst = min(verdicts, key=lambda verdict: _WORST_FIRST.index(verdict.status))
+        return error, Verdict(worst.status, f"error {error:.1e}; {worst.message}")
+
+    def _quantized(self, accuracy: Accuracy, output: int, actual: Any) -> Verdict:
+        if output in self._selections.axes:
+            return Verdict("unchecked", "the model is quantized, and rounding picks other rows")
+        verdict = accuracy.judge(self._feeds, output, actual, self._expected.outputs[output])
+        return Verdict(verdict.status, f"the model is quantized, and {verdict.message}")

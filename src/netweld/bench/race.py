@@ -2,21 +2,21 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from netweld import formats
 from netweld.bench import inspection
-from netweld.bench.agreement import Expected, NoOracleError, expected_outputs
+from netweld.bench.agreement import Judge, NoOracleError, expected_outputs
 from netweld.bench.engines import ENGINES, PEERS, Entrant, Feeds
 from netweld.bench.machine import describe_machine
 from netweld.bench.rounds import alternate, speed_over
 from netweld.bench.worker import Worker, outputs
-from netweld.check import measure
 from netweld.errors import CheckError, UnsupportedError
 from netweld.process.workers import WorkerError
 
@@ -33,6 +33,7 @@ def race(
     rounds: int = 7,
     options: Mapping[str, Any] | None = None,
     profile: bool = False,
+    checks: bool = True,
     on_progress: Callable[[str], None] = lambda _: None,
 ) -> Facts:
     """`model` is the file at `path`. Without `peers`, every installed one that reads it races.
@@ -61,11 +62,7 @@ def race(
             engines[name] = {"version": ENGINES[name].version, "error": None, "agrees": None}
 
         on_progress("Checking the outputs")
-        try:
-            expected = expected_outputs(model, feeds)
-            check = _check(answers, expected, engines)
-        except NoOracleError as reason:
-            check = {"status": "unchecked", "message": f"The outputs are unchecked: {reason}."}
+        check = _check(model, feeds, answers, engines) if checks else _unchecked("the check is off")
 
         times = alternate(workers, rounds, on_progress)
         for name, seconds in times.items():
@@ -110,12 +107,30 @@ def _able_peers(asked: Sequence[str] | None, model_format: str) -> tuple[list[st
     return able, {name: reason for name in asked if name not in readers}
 
 
-def _check(answers: Mapping[str, Any], expected: Expected, engines: dict[str, Facts]) -> Facts:
-    errors = {name: measure.error(answer, expected.outputs) for name, answer in answers.items()}
-    for name, error in errors.items():
+def _check(
+    model: ir.Model, feeds: Feeds, answers: Mapping[str, Any], engines: dict[str, Facts]
+) -> Facts:
+    try:
+        expected = expected_outputs(model, feeds)
+    except NoOracleError as reason:
+        return _unchecked(str(reason))
+    with closing(Judge(model, feeds, expected)) as judge:
+        findings = {name: judge.judge(list(answer)) for name, answer in answers.items()}
+    for name, (error, verdict) in findings.items():
         engines[name]["error"] = error if math.isfinite(error) else None
-        engines[name]["agrees"] = error <= expected.tolerance
-    measured = f"{expected.oracle}: error {errors['netweld']:.1e}, limit {expected.tolerance:.0e}"
-    if not engines["netweld"]["agrees"]:
-        raise CheckError(f"netweld's outputs differ from those of {measured}")
+        engines[name]["agrees"] = {"passed": True, "failed": False}.get(verdict.status)
+    verdict = findings["netweld"][1]
+    measured = f"{expected.oracle}: {verdict.message}"
+    if verdict.status == "failed":
+        raise CheckError(
+            f"netweld's outputs differ from those of {measured}. --no-check times it anyway"
+        )
+    if verdict.status == "unchecked":
+        return _unchecked(f"against {measured}")
+    if all(isinstance(output, np.ndarray) and not output.size for output in expected.outputs):
+        return _unchecked(f"all are empty, as on {expected.oracle} (--input supplies real data)")
     return {"status": "passed", "message": f"Check passed: the outputs agree with {measured}."}
+
+
+def _unchecked(reason: str) -> Facts:
+    return {"status": "unchecked", "message": f"The outputs are unchecked: {reason}."}

@@ -1,31 +1,30 @@
 """The original's answers on a few samples, and the judgement of other models by them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 import onnx_ir as ir
 
 from netweld import formats
 from netweld.check import measure, rows, variants
+from netweld.check.accuracy import Accuracy
 from netweld.check.disturbance import Disturbance
 from netweld.check.engines import Engine, LiteRt, RunFailure, Unavailable, onnx_engines
 from netweld.check.feeds import check_given
 from netweld.check.samples import Sample, Sampler
 from netweld.check.selections import find_selections
+from netweld.check.unrounded import is_quantized
+from netweld.check.verdict import Verdict as Verdict
 from netweld.errors import InputError, NetweldError
 from netweld.graph.query import Array
 
 _MEANINGLESS = 0.5  # an error that no longer tells a right model from a wrong one
 _SMOOTH = 1e-3  # a larger error in floats may be a whole step
-
-
-@dataclass(frozen=True)
-class Verdict:
-    status: Literal["passed", "failed", "unchecked"]
-    message: str
+_AMPLIFIED = ", which rounding alone causes in the original too"
+_AS_ACCURATE = ", and the quantized result is as accurate as the original"
+_UNTOLD = ", leaving out what quantizing changes entirely"
 
 
 class Comparison:
@@ -45,6 +44,7 @@ class Comparison:
         self._selections = find_selections(original)
         self._probes = variants.saturating_reads(self._original)
         variants.expose(self._original, self._probes)
+        self._accuracy = Accuracy(self._original) if is_quantized(original) else None
         self._random_nodes = len(variants.random_nodes(original))
         self._onnx_engines = onnx_engines()
         self._engines = list(self._onnx_engines)
@@ -60,6 +60,8 @@ class Comparison:
     def __exit__(self, *_: object) -> None:
         for engine in self._engines:
             engine.close()
+        if self._accuracy is not None:
+            self._accuracy.close()
 
     def judge(self, candidate: ir.Model, *, may_not_load: bool = False) -> Verdict:
         """With `may_not_load`, an engine that cannot open the candidate yields to the next."""
@@ -84,7 +86,7 @@ class Comparison:
                         return Verdict("failed", f"{engine.name} cannot load the result: {failure}")
                     self._samples, self._obstacle = [], f"{engine.name} cannot load it: {failure}"
                     continue
-                return self._compare(engine, columns)
+                return self._compare(engine, columns, converted=is_onnx and not self._is_onnx)
         except Unavailable as reason:
             self._obstacle = str(reason)
         return Verdict("unchecked", self._obstacle)
@@ -116,30 +118,37 @@ class Comparison:
                 sample.expected = engine.run(sample.feeds)
         return samples
 
-    def _compare(self, engine: Engine, columns: list[int]) -> Verdict:
-        errors, amplified, telling = [], False, set()
+    def _compare(self, engine: Engine, columns: list[int], *, converted: bool) -> Verdict:
+        # Rewrites leave quantized arithmetic alone, but another format rounds in its own way.
+        accuracy = self._accuracy if converted else None
+        errors, excuses, telling = [], set(), set()
         for sample in self._samples:
             try:
                 results = engine.run(sample.feeds)
             except RunFailure as failure:
                 return Verdict("failed", f"the result does not run on {sample}: {failure}")
-            for index, actual, expected, error in self._measured(results, sample, columns):
+            measured = self._measured(results, sample, columns)
+            for column, (index, actual, expected, error) in enumerate(measured):
                 if error > measure.tolerance(expected):
-                    if not self._rounding_explains(sample, index, error):
+                    if not (
+                        excuse := self._excuse(accuracy, sample, index, results[column], error)
+                    ):
                         difference = measure.describe_difference(actual, expected)
                         return Verdict("failed", f"{self._name(index)} {difference} on {sample}")
-                    amplified = True
+                    excuses.add(excuse)
+                    if excuse == _UNTOLD:
+                        continue
                 if error < _MEANINGLESS and measure.finite_share([expected]) > 0:
                     telling.add(index)
                 errors.append(error)
         if not telling:
-            cause = "rounding alone changes its outputs entirely" if amplified else "it gives NaN"
+            cause = "rounding alone changes its outputs entirely" if excuses else "it gives NaN"
         elif not any(map(self._says_something, telling)):
             cause = "every output is empty or constant"
         else:
-            note = ", which rounding alone causes in the original too" if amplified else ""
-            measured = f"the largest error is {max(errors):.2g}{note}{self._selections.note}"
-            return Verdict("passed", f"{self._runs(engine)}; {measured}")
+            note = "".join(sorted(excuses))
+            largest = f"the largest error is {max(errors):.2g}{note}{self._selections.note}"
+            return Verdict("passed", f"{self._runs(engine)}; {largest}")
         return Verdict("unchecked", f"on the inputs tried, {cause} (--input supplies real data)")
 
     def _measured(
@@ -166,6 +175,19 @@ class Comparison:
         """Then other inputs would show no more."""
         graph = self._original.graph
         return {v.producer() for v in graph.outputs}.isdisjoint(variants.nodes_on_data(graph))
+
+    def _excuse(
+        self, accuracy: Accuracy | None, sample: Sample, output: int, actual: Any, error: float
+    ) -> str:
+        """Why an error above the tolerance is no fault, if it is none."""
+        status = "failed"
+        if accuracy is not None:
+            status = accuracy.judge(sample.feeds, output, actual, sample.expected[output]).status
+        if status == "passed":
+            return _AS_ACCURATE
+        if self._rounding_explains(sample, output, error):
+            return _AMPLIFIED
+        return _UNTOLD if status == "unchecked" else ""
 
     def _rounding_explains(self, sample: Sample, output: int, error: float) -> bool:
         """Patterns are there to keep values exact, so on them a whole step has no such excuse."""

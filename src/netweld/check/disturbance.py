@@ -1,6 +1,7 @@
 """How far the original's answers move when only its rounding is disturbed."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import onnx_ir as ir
@@ -32,6 +33,7 @@ class Disturbance:
         self._original, self._engine, self._errors = original, engine, errors
         self._spares_exact = spares_exact
         self._moved = {sample: [0.0] * len(sample.expected) for sample in samples}
+        self._undisturbed: dict[Sample, Sample] = {}
         self._runs = enumerate(_ULPS)
 
     def explains(self, sample: Sample, output: int, error: float) -> bool:
@@ -45,9 +47,18 @@ class Disturbance:
     def _measure(self, seed: int, ulps: int) -> None:
         try:
             model = as_onnx(self._original)
+            if model is not self._original and not self._undisturbed:
+                # Or a fault of the conversion would count as noise, and excuse itself.
+                self._engine.open(model)
+                self._undisturbed = {
+                    each: replace(each, expected=self._engine.run(each.feeds))
+                    for each in self._moved
+                }
             self._engine.open(variants.with_rounding_noise(model, ulps, seed, self._spares_exact))
             for sample, moved in self._moved.items():
-                moved[:] = map(max, moved, self._errors(self._engine.run(sample.feeds), sample))
+                results = self._engine.run(sample.feeds)
+                errors = self._errors(results, self._undisturbed.get(sample, sample))
+                moved[:] = map(max, moved, errors)
         except Unavailable:
             raise
         except NetweldError:

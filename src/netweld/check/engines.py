@@ -13,9 +13,12 @@ from netweld.check import worker
 from netweld.check.feeds import Feeds, required_inputs
 from netweld.errors import NetweldError
 from netweld.evaluate.interpreter import Interpreter
-from netweld.formats.onnx.write import needs_data_file
+from netweld.formats.onnx.stand_ins import all_tensors
+from netweld.formats.onnx.write import needs_data_file, save_with_data_file
 from netweld.limits import MAX_CHECK_SECONDS
 from netweld.process import workers
+
+_MOST_BYTES_SENT = 32 << 20
 
 
 class RunFailure(NetweldError):
@@ -121,12 +124,14 @@ class OnnxRuntime(_Peer):
 
     def _content(self, model: ir.Model) -> bytes | str:
         model = as_onnx(model)
-        if not needs_data_file(model):
+        # From a data file the runtime maps the weights; as bytes they would be copied four times.
+        is_small = sum(tensor.nbytes for tensor in all_tensors(model)) < _MOST_BYTES_SENT
+        if is_small and not needs_data_file(model):
             content: bytes = formats.to_proto(model).SerializeToString()
             return content
         try:
             path = self._scratch.enter_context(files.scratch_folder()) / "model.onnx"
-            formats.save(model, path)
+            save_with_data_file(model, path)
         except (OSError, NetweldError) as error:
             raise Unavailable(f"there is no room for a temporary copy: {error}") from error
         return str(path)

@@ -11,7 +11,7 @@ from netweld.check.feeds import KEEPS_VALUES
 from netweld.evaluate import is_random
 from netweld.formats.onnx.stand_ins import all_graphs
 from netweld.graph.names import value_names
-from netweld.graph.query import captured_values, graphs_within, is_op, operands, subgraphs
+from netweld.graph.query import Array, captured_values, graphs_within, is_op, operands, subgraphs
 from netweld.rounding import Rounding
 
 _SEED = "netweld.seed"
@@ -96,19 +96,38 @@ def with_rounding_noise(model: ir.Model, ulps: int, seed: int, spares_exact: boo
         spread = _SPREADS[dtype] * (_HALF_ULPS if dtype == ir.DataType.FLOAT16 else ulps)
         result = node.outputs[0]
         uses = list(result.uses())
-        settings = {"low": -spread, "high": spread, "seed": float(seed + 64 * number)}
-        draw = ir.node("RandomUniformLike", [result], {**settings, "dtype": int(ir.DataType.FLOAT)})
-        offset = ir.node("Cast", draw.outputs, {"to": int(dtype)})
-        one = ir.node("Constant", [], {"value": ir.tensor(np.ones((), dtype.numpy()))})
+        draw = _draw(result, spread, seed + 64 * number, copy.opset_imports[""])
+        offset = ir.node("Cast", draw[-1].outputs, {"to": int(dtype)})
+        one = constant_node(np.ones((), dtype.numpy()))
         factor = ir.node("Add", [*one.outputs, *offset.outputs])
         scaled = ir.node("Mul", [result, *factor.outputs])
-        noise = [draw, offset, one, factor, scaled]
+        noise = [*draw, offset, one, factor, scaled]
         for added in noise:
-            added.name = added.outputs[0].name = names.fresh("rounding")
+            for value in added.outputs:
+                added.name = value.name = names.fresh("rounding")
         node.append(noise)
         for reader, index in uses:
             reader.replace_input_with(index, scaled.outputs[0])
     return copy
+
+
+def _draw(like: ir.Value, spread: float, seed: int, opset: int) -> list[ir.Node]:
+    """Nodes, of which the last gives a random float32 within the spread for each element."""
+    if opset < 22:
+        settings = {"low": -spread, "high": spread, "seed": float(seed)}
+        return [ir.node("RandomUniformLike", [like], {**settings, "dtype": int(ir.DataType.FLOAT)})]
+    # ONNX Runtime has no random ops from opset 22 on, but Dropout still tosses coins.
+    data = ir.node("Cast", [like], {"to": int(ir.DataType.FLOAT)})
+    numbers = np.array([0.5, spread / 2, -spread / 2], np.float32)
+    ratio, up, down, training = (constant_node(np.array(each)) for each in (*numbers, True))
+    inputs = [node.outputs[0] for node in (data, ratio, training)]
+    toss = ir.node("Dropout", inputs, {"seed": seed}, num_outputs=2)
+    choice = ir.node("Where", [toss.outputs[1], *up.outputs, *down.outputs])
+    return [data, ratio, up, down, training, toss, choice]
+
+
+def constant_node(array: Array) -> ir.Node:
+    return ir.node("Constant", [], {"value": ir.tensor(array)})
 
 
 def nodes_on_data(graph: ir.Graph) -> list[ir.Node]:

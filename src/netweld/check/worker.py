@@ -16,6 +16,7 @@ def open_onnxruntime(model: bytes | str, input_names: list[str]) -> Run:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.enable_mem_reuse = False  # it trusts stored dim names, which may be stale
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.disable_prepacking", "1")  # a copy of each weight
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     return lambda feeds: list(session.run(None, feeds))
 

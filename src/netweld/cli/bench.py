@@ -44,6 +44,9 @@ def bench(
     isa: IsaOption = None,
     winograd: WinogradOption = True,
     rounds: Annotated[int, typer.Option(min=1, help="Turns that each engine takes.")] = 7,
+    check: Annotated[
+        bool, typer.Option("--check/--no-check", help="Compare the outputs before timing.")
+    ] = True,
     report: ReportOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -67,6 +70,7 @@ def bench(
             rounds=rounds,
             options={"isa": isa and isa.value, "winograd": winograd},
             profile=profile or as_json or report is not None,
+            checks=check,
             on_progress=update,
         )
         if as_json or report is not None:

@@ -40,7 +40,7 @@ def needs_data_file(model: ir.Model) -> bool:
 
 def save(model: ir.Model, path: Path) -> None:
     if needs_data_file(model) and _large_tensors(model):
-        _save_with_data_file(model, path)
+        save_with_data_file(model, path)
     else:
         _save_as_one_file(model, path)
 
@@ -80,7 +80,7 @@ def _save_as_one_file(model: ir.Model, path: Path) -> None:
     write_atomically(path, write_pieces)
 
 
-def _save_with_data_file(model: ir.Model, path: Path) -> None:
+def save_with_data_file(model: ir.Model, path: Path) -> None:
     data_path = _data_path(model, path)
     placed: dict[int, tuple[ir.TensorProtocol, int]] = {}
     end = 0
