@@ -1,0 +1,1 @@
+"""Libraries that are built on ONNX Runtime, run on it and on netweld."""
