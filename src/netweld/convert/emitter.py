@@ -108,7 +108,7 @@ class Emitter:
     def constant(self, data: Array, name: str | None = None) -> ir.Value:
         if data.dtype.hasobject:
             raise UnsupportedError("it computes with strings")
-        tensor = ir.Tensor(np.array(data, order="C", copy=None))
+        tensor = ir.Tensor(np.asarray(data, order="C"))
         value = ir.Value(
             name=self.names.fresh(name) if name else self._fresh("constant"),
             type=ir.TensorType(tensor.dtype),
