@@ -174,9 +174,10 @@ def test_upgrading_the_opset_keeps_the_answer(body, opset):
 
 
 def test_an_op_that_cannot_be_upgraded_is_named():
-    model = model_of("1,4,H,W", "y = Resize(x, k)", 4, opset=10, k=f32([1, 1, 0.5, 2]))
-    with pytest.raises(netweld.NetweldError, match="cannot upgrade Resize node 'y'"):
-        netweld.optimize(model, opset=13)
+    body = "y, a, b, c, d = BatchNormalization(x, s, o, m, v)"
+    model = model_of("1,4,H,W", body, 4, opset=9, **r.bn(4))
+    with pytest.raises(netweld.NetweldError, match="cannot upgrade BatchNormalization node 'y'"):
+        netweld.optimize(model, opset=14)
 
 
 def test_annotations_and_denotations_survive():

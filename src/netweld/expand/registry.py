@@ -10,7 +10,7 @@ from netweld.errors import ModelError, UnsupportedError
 from netweld.expand.body import Body, Operand, Optional, Value
 
 MICROSOFT = "com.microsoft"
-OPSET = 25
+OPSET = 24
 
 Function = Callable[..., Value | Sequence[Optional]]
 _F = TypeVar("_F", bound=Function)

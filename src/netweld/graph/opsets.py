@@ -12,6 +12,11 @@ def pin_opset(node: ir.Node, version: int) -> None:
     node.metadata_props[_NOTE] = str(version)
 
 
+def unpin_opset(node: ir.Node) -> None:
+    node.version = None
+    node.metadata_props.pop(_NOTE, None)
+
+
 def opset_of(node: ir.Node | onnx.NodeProto, imported: int) -> int:
     """The opset that gives the node its meaning, in a graph that imports `imported`."""
     if isinstance(node, ir.Node):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from netweld.graph.opsets import opset_of
 from netweld.graph.query import (
     Array,
     attribute,
@@ -188,11 +189,14 @@ def _convolution(node: ir.Node, shape: tuple[int, ...], context: Context) -> Lay
 
 
 def _gemm(node: ir.Node, shape: tuple[int, ...], context: Context) -> Layer | None:
-    if len(shape) != 2:
+    rank = context.facts.rank(node.inputs[0]) if opset_of(node, context.opset) >= 29 else 2
+    if len(shape) != 2 or not rank:
         return None
     outputs, inputs = ((0,), (1,)) if attribute(node, "transB", 0) else ((1,), (0,))
-    input_axis = 0 if attribute(node, "transA", 0) else 1
-    return Layer(node, 2, 1, shape, outputs, inputs, input_axis, reset_attributes={"beta": None})
+    input_axis = -2 if attribute(node, "transA", 0) and rank > 1 else -1
+    return Layer(
+        node, rank, -1, shape, outputs, inputs, input_axis, reset_attributes={"beta": None}
+    )
 
 
 def _matmul(node: ir.Node, shape: tuple[int, ...], context: Context) -> Layer | None:

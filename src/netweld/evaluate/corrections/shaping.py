@@ -61,7 +61,9 @@ def unsqueeze(op: Op, x: Array, axes: Array | None = None) -> Array:
 
 @replaces("Concat")
 def concat(op: Op, *inputs: Array) -> Array:
-    return np.concatenate(inputs, op["axis"])
+    axis = normal_axis(op["axis"], inputs[0].ndim)
+    adding = [piece for piece in inputs if piece.shape[axis : axis + 1] != (0,)]
+    return np.concatenate(adding or inputs[:1], axis)
 
 
 @replaces("Slice")

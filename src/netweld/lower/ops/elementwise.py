@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable
 from functools import reduce
 
+import numpy as np
 import onnx_ir as ir
 
 from netweld.graph.query import attribute, input_at
@@ -16,7 +17,7 @@ from netweld.program.expression import Expr, Operand, constant, where
 
 Build = Callable[..., Expr]
 
-FORMULAS: set[str] = set()
+FORMULAS = {"Clip"}
 
 _FLOATS = ("float32",)
 _NUMBERS = ("float32", "int32", "int64")
@@ -88,15 +89,6 @@ def _below_zero(x: Expr, negative: Expr, positive: Expr | None = None) -> Expr:
     return where(x.compare("less", 0), negative, positive or x)
 
 
-def _clip(node: ir.Node, x: Expr, low: Expr | None = None, high: Expr | None = None) -> Expr:
-    for op, bound in (
-        ("at_least", low or attribute(node, "min")),
-        ("at_most", high or attribute(node, "max")),
-    ):
-        x = x if bound is None else x.apply(op, bound)
-    return x
-
-
 def _gelu(node: ir.Node, x: Expr) -> Expr:
     if attribute(node, "approximate") == "tanh":
         root = math.sqrt(2 / math.pi)
@@ -159,7 +151,6 @@ formula("Reciprocal", _FLOATS, lambda node, x: x.like(1) / x)
 formula("IsNaN", _FLOATS, lambda node, x: x.compare("unequal", x))
 formula("IsInf", _FLOATS, _is_infinite)
 formula("Relu", _NUMBERS, lambda node, x: x.apply("at_least", 0))
-formula("Clip", _ORDERED, _clip)
 formula("LeakyRelu", _FLOATS, lambda node, x: _below_zero(x, x * attribute(node, "alpha", 0.01)))
 formula("PRelu", _NUMBERS, lambda node, x, slope: _below_zero(x, x * slope))
 formula("Elu", _FLOATS, lambda node, x: _below_zero(x, _expm1(x) * attribute(node, "alpha", 1.0)))
@@ -185,6 +176,25 @@ formula(
     _FLOATS,
     lambda node, x: where(x.compare("greater", attribute(node, "alpha", 1.0)), x, 0),
 )
+
+
+@lowers("Clip")
+def lower_clip(context: Context, node: ir.Node) -> None:
+    """A bound that is left out is the largest finite number, so infinities do not pass."""
+    found = {context.dtype(value) for value in node.inputs if value}
+    need(len(found) == 1 and found <= set(_ORDERED))
+    is_half = context.shapes.of(node.outputs[0]).dtype == ir.DataType.FLOAT16
+    largest = float(np.finfo("float16" if is_half else "float32").max)
+
+    def clipped(node: ir.Node, x: Expr, low: Expr | None = None, high: Expr | None = None) -> Expr:
+        for op, bound in (
+            ("at_least", low or attribute(node, "min", -largest if x.dtype in _FLOATS else None)),
+            ("at_most", high or attribute(node, "max", largest if x.dtype in _FLOATS else None)),
+        ):
+            x = x if bound is None else x.apply(op, bound)
+        return x
+
+    define_formula(context, node, clipped)
 
 
 @lowers("Where")
@@ -215,6 +225,6 @@ def lower_dropout(context: Context, node: ir.Node) -> None:
     need(input_at(node, 2) is None or not context.array(2).any())
     context.define(context.tensor(node.inputs[0]))
     if len(node.outputs) > 1 and is_read(node.outputs[1]):
-        need(context.dtype(node.outputs[1]) == "bool")
-        mask = context.memory.allocate("bool", context.output_shape)
-        context.define(context.emit(mask, constant(1, "bool")), 1)
+        mask = context.memory.allocate(context.dtype(node.outputs[1]), context.output_shape)
+        # ONNX defines the mask only from opset 12 on. Before, ONNX Runtime gives zeros.
+        context.define(context.emit(mask, constant(int(context.opset >= 12), mask.dtype)), 1)

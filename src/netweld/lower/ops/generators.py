@@ -61,6 +61,8 @@ def lower_window(context: Context, node: ir.Node) -> None:
     period = shape[0] if attribute(node, "periodic", 1) else shape[0] - 1
     angle = context.position(shape, 0).cast("float32") / period * (2 * math.pi)
     first, *others = _WINDOWS[node.op_type]
+    if node.op_type == "HammingWindow" and context.opset >= 29:
+        first, others = attribute(node, "alpha", 0.54), [-attribute(node, "beta", 0.46)]
     total = constant(first)
     for harmonic, factor in enumerate(others, 1):
         total += (angle * harmonic).apply("cos") * factor

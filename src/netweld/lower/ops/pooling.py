@@ -43,7 +43,7 @@ def _divisor(
         tables.append(context.table_along(shape, axis, partial(_taps_between, window, low, high)))
     divisor = constant(math.prod(whole))
     for table in tables:
-        divisor *= table
+        divisor *= table.apply("at_least", 1)  # a dilated window may miss all data
     return divisor
 
 

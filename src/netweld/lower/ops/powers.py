@@ -3,6 +3,8 @@
 A call in an epilogue would spill every accumulator, so such a formula gets a loop of its own.
 """
 
+import math
+
 import onnx_ir as ir
 
 from netweld.graph.query import attribute, constant_array
@@ -27,6 +29,14 @@ def power(x: Expr, exponent: float) -> Expr:
     return root * root * x if exponent % 2 else root * root
 
 
+def _c_power(x: Expr, exponent: float) -> Expr:
+    """To a fractional power, -0 and minus infinity count as positive."""
+    if exponent.is_integer():
+        return power(x, exponent)
+    has_no_root = x.compare("less", 0).apply("and", x.compare("greater", -math.inf))
+    return power(where(has_no_root, x, x.apply("abs")), exponent)
+
+
 @lowers("Pow", unless="on integers, except to one constant whole power up to 64")
 def lower_pow(context: Context, node: ir.Node) -> None:
     array, on_floats = constant_array(node.inputs[1]), context.dtype(node.inputs[0]) == "float32"
@@ -35,7 +45,7 @@ def lower_pow(context: Context, node: ir.Node) -> None:
         is_rough = not exponent.is_integer() and abs(exponent) != 0.5  # Exp(Log(8) / 3) is not 2
         if abs(exponent) <= _MAX_UNROLLED_EXPONENT and not (is_rough and context.last_bit_counts):
             need(on_floats or (exponent >= 0 and exponent.is_integer()))
-            define_formula(context, node, lambda node, x: power(x, exponent), 1)
+            define_formula(context, node, lambda node, x: _c_power(x, exponent), 1)
             return
     need(on_floats)
     define_formula(context, node, lambda node, x, y: x.apply("pow", y.cast(x.dtype)), alone=True)

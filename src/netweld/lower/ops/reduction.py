@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
-from netweld.dims import Size, minimum, product
+from netweld.dims import Size, maximum, minimum, product
 from netweld.graph.query import attribute
 from netweld.lower.context import Context, need
 from netweld.lower.layouts import vector_axis
@@ -86,7 +86,7 @@ _NUMBERS: dict[str, Callable[[Expr, Size], Recipe]] = {
     "SumSquare": lambda x, count: _one_pass("add", x * x),
 }
 _FLOATS: dict[str, Callable[[Expr, Size], Recipe]] = {
-    "Mean": lambda x, count: ([Pass("add", x)], result() / count),
+    "Mean": lambda x, count: ([Pass("add", x)], result() / maximum(count, 1)),
     "L2": lambda x, count: ([Pass("add", x * x)], result().apply("sqrt")),
     "LogSum": lambda x, count: ([Pass("add", x)], result().apply("log")),
     "LogSumExp": _log_sum_exp,

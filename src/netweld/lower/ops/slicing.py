@@ -50,9 +50,12 @@ def lower_slice(context: Context, node: ir.Node) -> None:
     axes = context.integers(3, "axes") or range(len(starts))
     steps = context.integers(4) or [1] * len(starts)
     need(len(axes) == len(steps) == len(starts) and all(steps) and len(shape) == len(tensor.shape))
+    if product(shape) == 0:
+        context.define(context.memory.allocate(tensor.dtype, shape))
+        return
     for listed, start, step in zip(axes, starts, steps, strict=True):
         (axis,) = normal_axes([listed], len(shape))
-        first = _first_index(context, start, tensor.shape[axis], step) if product(shape) != 0 else 0
+        first = _first_index(context, start, tensor.shape[axis], step)
         # A step past the axis takes one element, and must not overflow a stride.
         step = max(min(step, 2**31), -(2**31)) if shape[axis] != 1 else 1
         tensor = sliced(context, tensor, axis, first, shape[axis], step)

@@ -16,11 +16,16 @@ def joined_shape(site: Site, shapes: Sequence[Shape | None], axis: int) -> list[
     known = [shape for shape in shapes if shape is not None]
     if not known:
         raise Unknown
-    first = known[0]
-    axis = site.axis(axis, len(first))
+    rank = len(known[0])
+    axis = site.axis(axis, rank)
+    for shape in known:
+        site.check(len(shape) == rank, f"its inputs have ranks {rank} and {len(shape)}")
+    # ONNX Runtime skips a piece that adds nothing, whatever its other sizes are.
+    first, *others = [shape for shape in known if shape[axis] != 0] or known[:1]
+    if first[axis] == 0 and len(known) < len(shapes):
+        raise Unknown(rank)
     joined = list(first)
-    for shape in known[1:]:
-        site.check(len(shape) == len(first), f"its inputs have ranks {len(first)} and {len(shape)}")
+    for shape in others:
         for index, size in enumerate(shape):
             if index == axis:
                 joined[index] = site.capped(joined[index] + size)
@@ -37,7 +42,8 @@ def concat(site: Site) -> Fact:
     is_small = site.tracks(shape) and all(can_track(fact.dtype, fact.shape) for fact in facts)
     if not is_small or not any(fact.has_elements for fact in facts):
         return site.tensor(shape)
-    return site.tensor(shape, np.concatenate([fact.array() for fact in facts], axis).flat)
+    pieces = [array for array in map(Fact.array, facts) if array.size]
+    return site.tensor(shape, np.concatenate(pieces, axis).flat if pieces else ())
 
 
 def split_parts(site: Site, axis: int, lengths: Sequence[Size | None]) -> list[Fact]:
