@@ -246,4 +246,4 @@ def test_a_resize_by_scales_computed_from_sizes_is_native(mode, opset):
 def test_a_scatter_that_is_no_slice_is_not_taken_for_one(indices):
     constants = {"i": i64(indices), "u": r(len(indices))}
     model = build("(float[3,4] x) => (float[] y)", "y = ScatterND(x, i, u)", **constants)
-    assert checked(model, *r.xs((3, 4))).numpy_ops == {"ScatterND": 1}
+    assert not checked(model, *r.xs((3, 4))).numpy_ops

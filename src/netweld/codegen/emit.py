@@ -9,13 +9,18 @@ from netweld.codegen.forms import form_of
 from netweld.codegen.function import Function
 from netweld.codegen.kernels.attention import emit_attend_few, emit_attend_many
 from netweld.codegen.kernels.chain import emit_chain
+from netweld.codegen.kernels.fourier import emit_fourier
 from netweld.codegen.kernels.gemm import emit_gemm
 from netweld.codegen.kernels.movement import emit_map, emit_shuffle, emit_transpose
 from netweld.codegen.kernels.recurrence import emit_recurrence
 from netweld.codegen.kernels.reduce import emit_reduce
+from netweld.codegen.kernels.regions import emit_regions
+from netweld.codegen.kernels.scatter import emit_scatter
+from netweld.codegen.kernels.selection import emit_compact, emit_distinct, emit_select
 from netweld.codegen.kernels.sliding import emit_sliding
+from netweld.codegen.kernels.suppression import emit_suppress
 from netweld.codegen.kernels.winograd import emit_winograd
-from netweld.program import attention, kernels
+from netweld.program import attention, kernels, sampling, selection, signals
 from netweld.program.machine import Isa
 from netweld.program.program import Address, Call, Program
 
@@ -29,6 +34,13 @@ _EMITTERS: dict[type[kernels.Kernel], Callable[[Function, Any], None]] = {
     kernels.Sliding: emit_sliding,
     kernels.Recurrence: emit_recurrence,
     kernels.Chain: emit_chain,
+    selection.Select: emit_select,
+    selection.Compact: emit_compact,
+    selection.Suppress: emit_suppress,
+    selection.Distinct: emit_distinct,
+    sampling.Scatter: emit_scatter,
+    sampling.Regions: emit_regions,
+    signals.Fourier: emit_fourier,
     attention.AttendMany: emit_attend_many,
     attention.AttendFew: emit_attend_few,
 }

@@ -152,7 +152,7 @@ OPERATIONS: dict[str, Emitter] = {
 }
 
 
-def _cast(f: Function, x: Value, dtype: str) -> Value:
+def cast(f: Function, x: Value, dtype: str) -> Value:
     unsigned = x.dtype in ("bool", "uint8")
     if dtype == "bool":
         return f.compare("une" if x.dtype == "float32" else "ne", x, 0)
@@ -184,13 +184,13 @@ def _checked_index(f: Function, index: Value, size: Value, point: Point) -> Valu
 
 def _number(f: Function, term: Expr) -> Value:
     if isinstance(term.number, Dim):
-        return _cast(f, f.value(f.size(term.number)), term.dtype)
+        return cast(f, f.value(f.size(term.number)), term.dtype)
     return literal(term.number, term.dtype)
 
 
 def _position(f: Function, view: View, point: Point) -> Value:
     def typed(number: Int) -> Value:
-        return _cast(f, f.value(number), view.dtype)
+        return cast(f, f.value(number), view.dtype)
 
     first, axis = typed(f.distance(view, point) + f.size(view.offset)), point.axis
     if axis is None or view.shape[axis] == 1 or view.strides[axis] == 0:
@@ -237,7 +237,7 @@ class Formula:
                 assert isinstance(term.number, int)
                 value = results[term.number]
             elif term.op == "cast":
-                value = _cast(f, args[0], term.dtype)
+                value = cast(f, args[0], term.dtype)
             elif term.op == "checked":
                 value = _checked_index(f, args[0], _number(f, term), point)
             else:

@@ -128,9 +128,13 @@ class Function(VectorCode):
         fixed = view.buffer not in self._written  # or the load could rise above its store
         return self.load(pointer, view.dtype, vector=vector, mask=mask, fixed=fixed)
 
-    def write(self, view: View, point: Point, value: Value) -> None:
+    def will_write(self, view: View) -> None:
+        """From here on, each read of this buffer is made anew."""
         self._written.add(view.buffer)
-        pointer, vector, mask = self._access(view, point)
+
+    def write(self, view: View, point: Point, value: Value, shift: Value | None = None) -> None:
+        self.will_write(view)
+        pointer, vector, mask = self._access(view, point, shift)
         if vector:
             self.store(pointer, self.splat(value), mask)
         else:

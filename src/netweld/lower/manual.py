@@ -12,7 +12,6 @@ from netweld.lower.registry import LOWERINGS
 _HEADING = "## Every op\n"
 _OTHERWISE = {
     "If": "branches are compiled",
-    "ScatterND": "NumPy, unless constant indices assign to a slice",
     **dict.fromkeys(("Constant", "Shape", "Size"), "needs no step"),
 }
 

@@ -107,6 +107,11 @@ def take(view: View, offset: Expr) -> Expr:
     return Expr("take", view.dtype, (offset,), view)
 
 
+def checked(index: Expr, size: Size) -> Expr:
+    """A negative index counts from the end."""
+    return Expr("checked", "int64", (index.cast("int64"),), number=size)
+
+
 def position(view: View) -> Expr:
     """Being a view's, a position follows its axes through every reshaping of the loop."""
     return Expr("position", view.dtype, view=view)

@@ -29,6 +29,8 @@ _OPERATIONS: dict[str, Callable[..., Array]] = {
     "at_most": np.minimum,
     "floor": np.floor,
     "ceil": np.ceil,
+    "sin": np.sin,
+    "cos": np.cos,
     "equal": np.equal,
     "unequal": np.not_equal,
     "less": np.less,

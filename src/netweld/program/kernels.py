@@ -16,6 +16,8 @@ from netweld.program.winograd import Scheme
 
 # A sliding window that is wider takes its taps in a loop.
 UNROLLED_TAPS = 11
+# No axis is longer, so with this chunk one task takes all of it, in order.
+WHOLE_AXIS = 2**40
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,14 @@
 """A family of random graphs for each kind of kernel."""
 
-from tests.codegen.families import arithmetic, attention, chains, movement, positions, windows  # noqa: F401
+from tests.codegen.families import (  # noqa: F401
+    arithmetic,
+    attention,
+    chains,
+    indexed,
+    movement,
+    positions,
+    windows,
+)
 from tests.codegen.sweeps import FAMILIES
 
 __all__ = ["FAMILIES"]

@@ -94,10 +94,12 @@ def _refiltered(
     return changed
 
 
-def convolve(context: Context, node: ir.Node, source: View, phases: list[Phase]) -> None:
+def convolve(
+    context: Context, node: ir.Node, source: View, phases: list[Phase], bias_input: int = 2
+) -> None:
     lanes, grouping = context.lanes, grouping_of(context, node, source)
     groups, inputs, outputs = grouping.groups, grouping.inputs, grouping.outputs
-    bias = context.floats(2) if input_at(node, 2) else None
+    bias = context.floats(bias_input) if input_at(node, bias_input) else None
     channels = groups * outputs
     if groups == 1:
         context.define(emit_phases(context, source, phases, bias, channels, sliding=False))
@@ -113,7 +115,9 @@ def convolve(context: Context, node: ir.Node, source: View, phases: list[Phase])
         spread = _picked(context, source, _in_whole_blocks(groups, inputs, lanes))
         numbers = _in_whole_blocks(groups, outputs, lanes)
         if outputs % lanes and bias is not None:
-            values = np.pad(context.array(2).reshape(groups, -1), [(0, 0), (0, -outputs % lanes)])
+            values = np.pad(
+                context.array(bias_input).reshape(groups, -1), [(0, 0), (0, -outputs % lanes)]
+            )
             bias = context.memory.constant(values.reshape(-1), "float32")
         phases = _refiltered(phases, "filled", -outputs % lanes) if outputs % lanes else phases
         wide = emit_phases(

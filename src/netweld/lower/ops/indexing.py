@@ -2,18 +2,17 @@
 
 from dataclasses import replace
 
-import numpy as np
 import onnx_ir as ir
 
 from netweld.dims import minimum, product
-from netweld.graph.query import Array, attribute, constant_array, input_at
+from netweld.graph.query import attribute, constant_array, input_at
 from netweld.lower.channels import MAX_CHANNELS, channels_of
 from netweld.lower.context import Context, need, static
 from netweld.lower.operands import operand, source
 from netweld.lower.ops.reduction import normal_axes
 from netweld.lower.ops.slicing import sliced
 from netweld.lower.registry import lowers
-from netweld.program.expression import Expr, constant, load, take, where
+from netweld.program.expression import Expr, checked, constant, load, take, where
 from netweld.program.view import Shape, View, replaced
 
 
@@ -22,13 +21,11 @@ def without_stride(view: View, axis: int, shape: Shape) -> View:
     return replace(view, shape=shape, strides=replaced(view.strides, axis, 0))
 
 
-def _offset(context: Context, data: View, axis: int, indices: View) -> Expr:
+def checked_offset(context: Context, data: View, axis: int, indices: View) -> Expr:
     need(indices.dtype in ("int32", "int64"))
     size = data.shape[axis]
     context.require(size - minimum(product(indices.shape), 1), "an index is out of range")
-    return (
-        Expr("checked", "int64", (load(indices).cast("int64"),), number=size) * data.strides[axis]
-    )
+    return checked(load(indices), size) * data.strides[axis]
 
 
 def _by_constant(context: Context, node: ir.Node, axis: int) -> bool:
@@ -67,7 +64,7 @@ def lower_gather(context: Context, node: ir.Node) -> None:
     spread = replace(indices, shape=shape, strides=(*[0] * axis, *indices.strides, *[0] * after))
     origin = replace(data, shape=shape, strides=rows, blocked=blocked)
     output = context.memory.allocate(data.dtype, shape, blocked=blocked)
-    context.define(context.emit(output, take(origin, _offset(context, data, axis, spread))))
+    context.define(context.emit(output, take(origin, checked_offset(context, data, axis, spread))))
 
 
 @lowers("GatherElements")
@@ -78,7 +75,9 @@ def lower_gather_elements(context: Context, node: ir.Node) -> None:
     for other, (size, wanted) in enumerate(zip(data.shape, indices.shape, strict=True)):
         if other != axis:
             context.require(size - wanted, "its indices are larger than its data")
-    formula = take(without_stride(data, axis, indices.shape), _offset(context, data, axis, indices))
+    formula = take(
+        without_stride(data, axis, indices.shape), checked_offset(context, data, axis, indices)
+    )
     context.define(context.emit(context.memory.allocate(data.dtype, indices.shape), formula))
 
 
@@ -95,7 +94,7 @@ def lower_gather_nd(context: Context, node: ir.Node) -> None:
     for n in range(depth):
         column = indices.sliced(listed, n, 1)
         spread = replace(column, shape=shape, strides=(*column.strides[:-1], *[0] * len(rest)))
-        offset += _offset(context, data, batch + n, spread)
+        offset += checked_offset(context, data, batch + n, spread)
     strides = (*data.strides[:batch], *[0] * (listed - batch), *rest)
     formula = take(replace(data, shape=shape, strides=strides), offset)
     context.define(context.emit(context.memory.allocate(data.dtype, shape), formula))
@@ -113,37 +112,3 @@ def lower_triangle(context: Context, node: ir.Node) -> None:
     side = "greater_equal" if attribute(node, "upper", 1) else "less_equal"
     formula = where((column - row).compare(side, diagonal), operand(context, data, output), 0)
     context.define(context.emit(output, formula))
-
-
-def _box(indices: Array, sizes: list[int]) -> list[range]:
-    """A range for each axis, where the indices list every combination of them in order."""
-    points = indices.reshape(-1, len(sizes))
-    box, period = [], len(points)
-    for axis, size in enumerate(sizes):
-        first, last = int(points[0, axis]), int(points[period - 1, axis])
-        run = int(np.argmax(points[:period, axis] != first)) or period
-        step = int(points[run, axis]) - first if run < period else 1
-        need(0 <= first <= last < size and step > 0)
-        box.append(range(first, last + 1, step))
-        need(len(box[-1]) * run == period)
-        need((points[:, axis].reshape(-1, len(box[-1]), run) == np.array(box[-1])[:, None]).all())
-        period = run
-    need(period == 1)
-    return box
-
-
-@lowers("ScatterND")
-def lower_scatter_nd(context: Context, node: ir.Node) -> None:
-    """How exporters write `x[..., :2] = y`."""
-    indices, data, updates = context.array(1), context.plain(context.input()), context.input(2)
-    need(attribute(node, "reduction", "none") == "none" and indices.size and indices.ndim)
-    depth = indices.shape[-1]
-    need(depth <= data.rank and updates.dtype == data.dtype)
-    updates = context.taken_as(updates, (*indices.shape[:-1], *data.shape[depth:]))
-    output = part = context.like(data, data.shape)
-    for axis, span in enumerate(_box(indices, static(data.shape[:depth]))):
-        part = part.sliced(axis, span.start, len(span), span.step)
-    updates = context.reshaped(updates, part.shape)
-    context.emit(output, load(data))
-    context.emit(part, load(updates))
-    context.define(output)

@@ -13,11 +13,8 @@ from netweld.lower.ops.reduction import normal_axes
 from netweld.lower.registry import lowers
 from netweld.lower.schedule.setting import Setting
 from netweld.program.expression import constant, load
-from netweld.program.kernels import Map, Nest
+from netweld.program.kernels import WHOLE_AXIS, Map, Nest
 from netweld.program.view import View
-
-# No axis is longer, so one task takes all of it, in order.
-_WHOLE_AXIS = 2**40
 
 
 @dataclass(frozen=True)
@@ -27,7 +24,7 @@ class Running(Work):
 
 @scheduler.register
 def _in_order(work: Running, op: Op, setting: Setting) -> list[Scheduled]:
-    kernel = Map(op.output, op.formula, Nest((8, _WHOLE_AXIS, 8)))
+    kernel = Map(op.output, op.formula, Nest((8, WHOLE_AXIS, 8)))
     return [Scheduled(kernel, "scan", product(op.output.shape))]
 
 

@@ -31,7 +31,7 @@ from netweld.program.kernels import (
 from netweld.program.view import View
 
 # Small enough to share out evenly, large enough that starting a task is nothing.
-_TASK_VECTORS = 512
+TASK_VECTORS = 512
 _MAX_COLUMNS = 14
 _SYMBOLIC_COLUMNS = 8
 
@@ -68,7 +68,7 @@ class Pooling(Work):
     windows: tuple[Window, ...]
 
 
-def _chunks(setting: Setting, extents: Sequence[Size], budget: int) -> list[int]:
+def task_chunks(setting: Setting, extents: Sequence[Size], budget: int) -> list[int]:
     """Spend a task's budget on the innermost axes first, in equal parts."""
     chunks = []
     for extent in reversed(extents):
@@ -79,17 +79,17 @@ def _chunks(setting: Setting, extents: Sequence[Size], budget: int) -> list[int]
     return chunks[::-1]
 
 
-def _nest(setting: Setting, view: View, budget: int, axes: int | None = None) -> Nest:
+def task_nest(setting: Setting, view: View, budget: int, axes: int | None = None) -> Nest:
     """For the first `axes` of a view. Blocks are the outermost loop, as they are in memory."""
     last = (view.rank if axes is None else axes) - 1
     *others, vectors = view.extents(last, setting.lanes)[: last + 1]
     if view.blocked != last or not others:
-        return Nest(tuple(_chunks(setting, [*others, vectors], budget)))
-    blocks, *rest = _chunks(setting, [vectors, *others], budget)
+        return Nest(tuple(task_chunks(setting, [*others, vectors], budget)))
+    blocks, *rest = task_chunks(setting, [vectors, *others], budget)
     return Nest((*rest, blocks), vectors_outermost=True)
 
 
-def _vector_last(views: Sequence[View], axes: Sequence[int], axis: int | None) -> list[list[int]]:
+def vector_last(views: Sequence[View], axes: Sequence[int], axis: int | None) -> list[list[int]]:
     """Runs of axes, the last of which ends in the vector axis."""
     if axis is None or views[0].shape[axis] == 1:
         runs = merged_axes(views, axes)
@@ -113,9 +113,9 @@ def schedule_loop(setting: Setting, output: View, formula: Expr) -> Scheduled:
         and down != axis
     ):
         return _schedule_transpose(setting, output, formula, down, axis)
-    runs = _vector_last([output, *formula.views()], order, axis)
+    runs = vector_last([output, *formula.views()], order, axis)
     output, formula = regrouped(output, runs), formula.with_views(partial(regrouped, runs=runs))
-    kernel = Map(output, formula, _nest(setting, output, _TASK_VECTORS))
+    kernel = Map(output, formula, task_nest(setting, output, TASK_VECTORS))
     return Scheduled(kernel, "loop", _vectors(setting, output) * (2 + len(formula.terms()) // 2))
 
 
@@ -133,13 +133,13 @@ def _schedule_transpose(
     tiled = []
     for axis, view in ((down, formula.view), (across, output)):
         rivals = [other for other in memory_order(view) if other in others]
-        run = _vector_last(views, rivals, axis)[-1]
+        run = vector_last(views, rivals, axis)[-1]
         others = [other for other in others if other not in run]
         tiled.append(run)
     runs = [*merged_axes(views, others), *tiled]
     output, source = (regrouped(view, runs) for view in views)
     extents = [*output.shape[:-2], *(ceil_div(size, setting.lanes) for size in output.shape[-2:])]
-    nest = Nest(tuple(_chunks(setting, extents, _TASK_VECTORS // setting.lanes)))
+    nest = Nest(tuple(task_chunks(setting, extents, TASK_VECTORS // setting.lanes)))
     kernel = Transpose(output, formula, source, nest)
     return Scheduled(kernel, "transpose", product(extents) * setting.lanes * 6)
 
@@ -151,8 +151,8 @@ def _schedule_shuffle(work: Shuffling, op: Op, setting: Setting) -> list[Schedul
     others = [other for other in memory_order(op.output) if other != axis]
     runs = [*merged_axes([op.output, *work.sources], others), [axis]]
     output, *sources = (regrouped(view, runs) for view in (op.output, *work.sources))
-    budget = _TASK_VECTORS // math.ceil(len(picks) / setting.lanes)
-    nest = Nest(tuple(_chunks(setting, output.shape[:-1], budget)))
+    budget = TASK_VECTORS // math.ceil(len(picks) / setting.lanes)
+    nest = Nest(tuple(task_chunks(setting, output.shape[:-1], budget)))
     kernel = Shuffle(output, op.formula, tuple(sources), picks, nest)
     return [Scheduled(kernel, "shuffle", _vectors(setting, output) * 5)]
 
@@ -167,17 +167,17 @@ def _schedule_reduce(work: Reduction, op: Op, setting: Setting) -> list[Schedule
     kept, swept = ([a for a in order if (a in axes) == wanted] for wanted in (False, True))
     across_lanes = axis in axes or not kept
     if across_lanes:
-        kept_runs, swept_runs = merged_axes(views, kept), _vector_last(views, swept, axis)
+        kept_runs, swept_runs = merged_axes(views, kept), vector_last(views, swept, axis)
     else:
-        kept_runs, swept_runs = _vector_last(views, kept, axis), merged_axes(views, swept) or [[]]
+        kept_runs, swept_runs = vector_last(views, kept, axis), merged_axes(views, swept) or [[]]
     regroup = partial(regrouped, runs=[*kept_runs, *swept_runs])
     source, count = regroup(source), len(kept_runs)
     vectors = source.extents(source.rank - 1 if across_lanes else count - 1, setting.lanes)
-    budget = _TASK_VECTORS // setting.typical(product(vectors[count:]))
+    budget = TASK_VECTORS // setting.typical(product(vectors[count:]))
     if across_lanes:
-        nest = Nest(tuple(_chunks(setting, source.shape[:count], budget)))
+        nest = Nest(tuple(task_chunks(setting, source.shape[:count], budget)))
     else:
-        nest = _nest(setting, source, budget, count)
+        nest = task_nest(setting, source, budget, count)
     moved = tuple(Pass(step.op, step.term.with_views(regroup), step.spill) for step in passes)
     kernel = Reduce(
         regroup(output), formula.with_views(regroup), count, moved, across_lanes, collapses, nest
@@ -205,8 +205,8 @@ def schedule_sliding(
     columns = max(min(_MAX_COLUMNS if isinstance(width, int) else _SYMBOLIC_COLUMNS, spare), 4)
     if isinstance(width, int) and width:
         columns = math.ceil(width / math.ceil(width / columns))
-    blocks, *chunks = _chunks(
-        setting, [ceil_div(channels, setting.lanes), *rows], _TASK_VECTORS // setting.typical(width)
+    blocks, *chunks = task_chunks(
+        setting, [ceil_div(channels, setting.lanes), *rows], TASK_VECTORS // setting.typical(width)
     )
     nest = Nest((*chunks, blocks), vectors_outermost=True)
     formula = formula.with_views(channels_last)

@@ -1,0 +1,125 @@
+"""Ops that follow their data: selections, scatters, regions and transforms."""
+
+import math
+
+import numpy as np
+
+from tests.codegen.sweeps import LENGTHS, family
+
+LONG = (*LENGTHS, 64, 65, 130, 1000)
+
+
+def _with_ties(s, *dims, dtype="float32"):
+    spread = s.pick(1, 4, 100)
+    least = 0 if dtype in ("uint8", "bool") else -spread
+    return s.input(*dims, dtype=dtype, draw=lambda shape: s.rng.integers(least, spread, shape))
+
+
+@family
+def top(s):
+    dtype, axis = s.pick("float32", "float32", "int32", "int64"), s.pick(0, 1, 2, 2)
+    count, dims = s.pick(1, 1, 2, 5, 8, 33), [s.size((1, 2, 9)), s.size((1, 3))]
+    x = _with_ties(s, *dims[:axis], s.size(LONG, count), *dims[axis:], dtype=dtype)
+    return s.op("TopK", x, s.integers(count), axis=axis, largest=s.pick(0, 1), outputs=2)
+
+
+@family
+def scatter(s):
+    dtype = s.pick("float32", "float32", "int64", "int32")
+    options = {"reduction": s.pick("none", "none", "add", "mul", "max", "min")}
+    size, axis, others, count = s.pick(*LENGTHS), s.pick(0, 1, 2), [s.size(), s.size()], s.size()
+
+    def numbers(*dims):
+        return s.input(*dims, dtype=dtype, draw=lambda shape: s.rng.integers(-1, 3, shape))
+
+    def indices(ends, *dims):
+        return s.input(*dims, dtype="int64", draw=lambda shape: s.rng.integers(-ends, ends, shape))
+
+    data, updates = ([*others[:axis], n, *others[axis:]] for n in (size, count))
+    x = s.op("Neg", numbers(*data))
+    for _ in range(2):
+        x = s.op(
+            "ScatterElements", x, indices(size, *updates), numbers(*updates), axis=axis, **options
+        )
+    indexed, rest = s.several(s.pick(1, 2), 1, 3, 9), others[: s.pick(0, 1, 2)]
+    y = numbers(*indexed, *rest)
+    places = indices(np.array(indexed), count, len(indexed))
+    first = s.op("ScatterND", y, places, numbers(count, *rest), **options)
+    return [x, first, s.op("ScatterND", first, places, numbers(count, *rest))]
+
+
+@family
+def regions(s):
+    s.tolerance, count, channels = 1e-4, s.size((1, 2, 7)), s.channels()
+    x = s.input(2, channels, s.size(), s.size())
+    x = s.blocked(x, channels) if s.pick(0, 1) else x
+    boxes = s.input(
+        count,
+        4,
+        draw=lambda shape: np.sort(s.rng.uniform(-20, 70, (shape[0], 2, 2)), 1).reshape(shape),
+    )
+    images = s.input(count, dtype="int64", draw=lambda shape: s.rng.integers(0, 2, shape))
+    height, width = s.several(2, 1, 2, 7)
+    y = s.op(
+        "RoiAlign",
+        x,
+        boxes,
+        images,
+        output_height=height,
+        output_width=width,
+        sampling_ratio=s.pick(0, 0, 1, 2, 3),
+        spatial_scale=s.pick(1.0, 0.25),
+        mode=s.pick("avg", "avg", "max"),
+        coordinate_transformation_mode=s.pick("half_pixel", "output_half_pixel"),
+    )
+    rows = s.input(count, 1, 1, 1, dtype="int64", draw=lambda shape: s.rng.integers(0, 5, shape))
+    spread = s.op("Expand", rows, s.op("Shape", y))
+    return [
+        s.op("ScatterElements", s.input(5, channels, height, width), spread, y),
+        s.op("Relu", y),
+    ]
+
+
+@family
+def overlap_add(s):
+    rank = s.pick(1, 2, 2)
+    block, counts = s.several(rank, 1, 2, 3, 16), s.several(rank, 1, 2, 9, 17)
+    strides, dilations = s.several(rank, 1, 1, 2, 4), s.several(rank, 1, 1, 2)
+    spans = zip(block, counts, strides, dilations, strict=True)
+    padded = [(n - 1) * stride + (taps - 1) * step + 1 for taps, n, stride, step in spans]
+    pads = [s.random.randrange((size + 1) // 2) for size in padded * 2]
+    image = [size - pads[n] - pads[n + rank] for n, size in enumerate(padded)]
+    x = s.input(s.size((1, 2)), s.pick(1, 3) * math.prod(block), math.prod(counts))
+    options = {"strides": strides, "dilations": dilations, "pads": pads}
+    return s.op("Col2Im", x, s.integers(*image), s.integers(*block), **options)
+
+
+@family
+def deformable(s):
+    s.tolerance, groups, shifted = 1e-4, s.pick(1, 1, 2), s.pick(1, 1, 2)
+    channels, (height, width) = 2 * s.pick(1, 3, 8, 16), s.several(2, 1, 3)
+    x = s.either_layout(channels)
+    taps = shifted * height * width
+    offsets, mask = (s.input(s.dims[0], n * taps, *s.dims[2:]) for n in (2, 1))
+    outputs = 2 * s.pick(1, 4, 9)
+    weights = s.weights(outputs, channels // groups, height, width)
+    rest = (s.pick("", s.weights(outputs)), s.pick("", mask))
+    options = {"group": groups, "offset_group": shifted, "pads": [height // 2, width // 2] * 2}
+    return s.op("DeformConv", x, weights, offsets, *rest, **options)
+
+
+@family
+def fourier(s):
+    s.tolerance, parts, inverse = 1e-4, s.pick(1, 2), s.pick(0, 0, 1)
+    x, axis = s.input(s.size((1, 3, 9)), s.size(LONG), s.size((1, 2, 20)), parts), s.pick(1, 1, 2)
+    length = s.pick("", "", s.constant(s.pick(*LONG), np.int64))
+    one_sided = int(parts == 1 and not inverse and s.pick(0, 1))
+    return s.op("DFT", x, length, s.constant(axis, np.int64), inverse=inverse, onesided=one_sided)
+
+
+@family
+def short_time_fourier(s):
+    s.tolerance, length = 1e-4, s.pick(4, 11, 16, 35, 60, 400)
+    x = s.input(s.size((1, 2)), s.size(LONG, length), 1)
+    step, window = s.constant(s.pick(3, 16, 160), np.int64), s.pick("", s.weights(length))
+    return s.op("STFT", x, step, window, s.constant(length, np.int64), onesided=s.pick(0, 1))
