@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 import netweld
 from netweld import dims, evaluate, formats, shapes
@@ -50,7 +50,12 @@ def model_of(nodes, opset=17):
             )
         )
         graph.output.extend(map(helper.make_empty_tensor_value_info, filter(None, outputs)))
-    imports = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+        if node.op == "MultiHeadAttention":  # ONNX Runtime cannot infer the type of its scores
+            graph.output[-1].type.tensor_type.elem_type = TensorProto.FLOAT
+    imports = [
+        helper.make_opsetid("", opset),
+        *(helper.make_opsetid(d, 1) for d in ("com.microsoft", "ai.onnx.ml")),
+    ]
     return helper.make_model(graph, opset_imports=imports, ir_version=10), feeds
 
 

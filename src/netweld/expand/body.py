@@ -80,6 +80,11 @@ class Body:
             raise Undetermined
         return size
 
+    def same_size(self, first: Value, second: Value, axis: int) -> bool:
+        """Whether the two are known to be equally long on an axis."""
+        one, other = (self._operands[operand].shape for operand in (first, second))
+        return one is not None and other is not None and one[axis] == other[axis]
+
     def is_single(self, operand: Value) -> bool:
         return all(size == 1 for size in self.shape(operand))
 

@@ -87,9 +87,9 @@ def generate(
         value.shape = ir.Shape(fixed[value.name]) if value.name in fixed else value.shape
     inputs = [_signature(value) for value in graph.inputs if value not in defaults]
     progress("Optimizing")
-    rewrite(model, for_compiler=True)
-    progress("Scheduling and packing weights")
     try:
+        rewrite(model, for_compiler=True)
+        progress("Scheduling and packing weights")
         program, weights = lower(model, machine, winograd=winograd)
     except UnsupportedError as error:
         raise completed(error, graph, standard_opsets(model.opset_imports)) from None

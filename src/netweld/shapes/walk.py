@@ -61,7 +61,8 @@ def _results(scope: Scope, node: ir.Node) -> Sequence[Fact]:
     try:
         if function is not None and found is None:
             return _call(scope, function, site)
-        if found is None and (expansion := expansion_of(domain, node.op_type, opset)):
+        expansion = expansion_of(domain, node.op_type, opset)
+        if expansion and (found is None or rule is None):
             return _expand(scope, expansion, site)
         fault = found and found.fault(node)
         if fault:

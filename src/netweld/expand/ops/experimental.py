@@ -1,15 +1,16 @@
-"""Ops of the default domain that ONNX dropped, never had, or took up late."""
+"""Ops of the default domain that ONNX dropped, never had, or took up late.
+
+Each is written in the first opset that lacks it, so that an upgrade can go on from there.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
 from netweld.expand.body import Body, Optional, Value
 from netweld.expand.registry import expansion
 
-# ONNX Runtime runs these up to opset 9. They are written in opset 10, so that an upgrade can go on.
 _TO_THE_END = 2**63 - 1
 
 
@@ -75,19 +76,3 @@ def layer_norm(
 ) -> Sequence[Value]:
     outputs = 3 if b.wants(1) or b.wants(2) else 1
     return b.node("LayerNormalization", x, scale, bias, outputs=outputs, **attributes).outputs
-
-
-def inverse_rms(b: Body, x: Value, axes: Sequence[int], epsilon: float) -> Value:
-    wide = b.Cast(x, to=ir.DataType.FLOAT)
-    mean = b.ReduceMean(b.Mul(wide, wide), list(axes))
-    return b.Reciprocal(b.Sqrt(b.Add(mean, np.float32(epsilon))))
-
-
-@expansion("SimplifiedLayerNormalization", domain="")
-def rms_norm(
-    b: Body, x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
-) -> Sequence[Value]:
-    y = b.RMSNormalization(x, scale, axis=axis, epsilon=epsilon, stash_type=stash_type)
-    if not b.wants(1):
-        return [y]
-    return y, inverse_rms(b, x, range(axis % b.rank(x), b.rank(x)), epsilon)

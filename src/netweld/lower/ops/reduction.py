@@ -102,7 +102,7 @@ def lower_reduce(context: Context, node: ir.Node) -> None:
     source, name = context.input(), node.op_type.removeprefix("Reduce")
     numbers = ("int32", "int64") if name in _NUMBERS else ()
     need(name in _ANY_TYPE or source.dtype in ("float32", *numbers))
-    axes = normal_axes(context.integers(1, "axes") or [], source.rank)
+    axes = normal_axes(context.integers(1, "axes") or [], source.rank or 1)
     if not axes and not attribute(node, "noop_with_empty_axes"):
         axes = list(range(source.rank))
     source = source if source.rank else source.with_axis(0)

@@ -3,7 +3,6 @@
 import numpy as np
 import onnx_ir as ir
 
-from netweld.errors import UnsupportedError
 from netweld.expand import EXPANSIONS, Expansion, Undetermined, expansion_of
 from netweld.expand.ops.dynamic_quantization import scaled_convolution, scaled_matmul
 from netweld.graph.opsets import opset_of
@@ -29,8 +28,6 @@ def expand_into_standard_ops(node: ir.Node, context: Context) -> Outcome:
         return expanded(expansion, node, node.inputs, context)
     except Undetermined:
         return _UNDETERMINED
-    except UnsupportedError as error:
-        return Declined(str(error))
 
 
 @rule("Cast", "Mul", compiler_only=True)

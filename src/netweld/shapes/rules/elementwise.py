@@ -53,12 +53,22 @@ def identity(site: Site) -> Fact:
         "LogCumSumExp",
         "ReverseSequence",
         "RotaryEmbedding",
-        "TensorScatter",
         "Trilu",
     ),
 )
 def same_shape(site: Site) -> Fact:
     return site.tensor(site.fact().shape)
+
+
+@rule("TensorScatter")
+def scatter_into_cache(site: Site) -> Fact:
+    cache = site.shape()
+    axis = site.axis(site.attribute("axis", -2), len(cache))
+    pairs = enumerate(zip(cache, site.shape(1, rank=len(cache)), strict=True))
+    return site.tensor(
+        size if index == axis else site.unify(size, new, f"the sizes of axis {index}")
+        for index, (size, new) in pairs
+    )
 
 
 @rule("Softmax", "LogSoftmax", "Hardmax", "LpNormalization")

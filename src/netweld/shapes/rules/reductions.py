@@ -39,6 +39,8 @@ def reduction(site: Site) -> Fact:
     shape, numbers = site.shape(), static(listed or ())
     if numbers is None:
         raise Unknown(rank)
+    if not shape and numbers:  # ONNX Runtime lets a scalar have an axis
+        return site.tensor(())
     axes = {site.axis(axis, len(shape)) for axis in numbers} or set(range(len(shape)))
     result = _reduced(site, shape, axes)
     if site.node.op_type not in _FOLDS or 0 in result or not site.tracks(result, data):
@@ -63,7 +65,7 @@ def _fold(site: Site, items: list[Element]) -> Element:
 @rule("ArgMax", "ArgMin")
 def arg_extremum(site: Site) -> Fact:
     shape = site.shape()
-    axis = site.axis(site.attribute("axis", 0), len(shape))
+    axis = site.axis(site.attribute("axis", 0), len(shape) or 1)
     return site.tensor(_reduced(site, shape, {axis}))
 
 
