@@ -99,9 +99,11 @@ class RandomGraph:
     def grow(self, steps, moves):
         for _ in range(steps):
             source = self.tensors[-1] if self.chance(0.8) else self.pick(*self.tensors)
-            made = self.pick(*moves)(self, source)
-            if made is not None and all(0 < math.prod(s) <= MAX_ELEMENTS for s in made.shapes):
-                self.tensors.append(made)
+            self.extend(self.pick(*moves)(self, source))
+
+    def extend(self, made):
+        if made is not None and all(0 < math.prod(s) <= MAX_ELEMENTS for s in made.shapes):
+            self.tensors.append(made)
 
     def model(self):
         results = [t for t in self.tensors[2:-1] if self.chance(0.12)] + self.tensors[-1:]

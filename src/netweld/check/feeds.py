@@ -47,7 +47,6 @@ class FeedMaker:
         self._constraints = list(inferred.constraints)
         self._inputs = [_describe(value, inferred) for value in required_inputs(model)]
         pairs = list(zip(required_inputs(model), self._inputs, strict=True))
-        self._decoder = find_decoder({value: x.shape for value, x in pairs})
         self._formulas = dim_names.formulas(
             {
                 dim.value: size
@@ -55,6 +54,9 @@ class FeedMaker:
                 for dim, size in zip(value.shape or (), x.shape, strict=False)
                 if not isinstance(dim, int) and dim.value
             }
+        )
+        self._decoder = find_decoder(
+            {v: tuple(dims.substitute(n, self._formulas) for n in x.shape) for v, x in pairs}
         )
         self._defaults = [value for value in model.graph.inputs if value.is_initializer()]
         self._wanted_shapes = dict(wanted_shapes or {})
