@@ -68,7 +68,8 @@ def log(f: VectorCode, x: Value) -> Value:
     power = f.select(denormal, f.sub(power, 24.0), power)
     ratio = f.div(f.sub(mantissa, 1.0), f.add(mantissa, 1.0))
     series = polynomial(f, [2 / odd for odd in (1, 3, 5, 7, 9)], f.mul(ratio, ratio))
-    value = f.fma(power, _LN2_HIGH, f.fma(ratio, series, f.mul(power, _LN2_LOW)))
+    # With one constant for log(2), Floor(Log(x) / Log(2)) steps where it does in other runtimes.
+    value = f.fma(power, math.log(2), f.mul(ratio, series))
     value = f.select(f.compare("oeq", x, math.inf), math.inf, value)
     value = f.select(f.compare("oeq", x, 0.0), -math.inf, value)
     return f.select(f.compare("ult", x, 0.0), math.nan, value)

@@ -53,9 +53,9 @@ class Rounding:
 
     def against_mixing(self, layer: ir.Node) -> str | None:
         """May each result of the layer carry the rounding of its neighbours, as in Winograd's?"""
-        demand = self._demands.of(layer.outputs[0])
-        least = Need.ZEROS if self._is_trained(layer) else Need.LAST_BIT
-        return demand.reader if demand.need >= least else None
+        reader = self.against_contraction(layer.outputs[0])
+        needs_zeros = self._demands.of(layer.outputs[0]).need == Need.ZEROS
+        return reader if reader and (needs_zeros or not self._is_trained(layer)) else None
 
     def is_exact(self, value: ir.Value) -> bool:
         """Whether no trained weights have left their noise in the value."""

@@ -114,8 +114,10 @@ def needs_of(node: ir.Node, kind: str) -> Iterator[tuple[ir.Value, Need]]:
     elif kind in ("Mul", "Div"):
         if kind == "Div":
             yield operands(node)[-1], Need.LAST_BIT
-        if _scales_far_up(node, kind):
-            yield from ((value, Need.DIGITS) for value in operands(node))
+        factor = _largest_factor(node, kind)
+        for value in operands(node) if factor > 1 else ():
+            if factor * max(_largest_shift(value.producer()), 1) > _LARGE:
+                yield value, Need.DIGITS
 
 
 def _cancels(node: ir.Node, kind: str) -> bool:
@@ -123,11 +125,20 @@ def _cancels(node: ir.Node, kind: str) -> bool:
     if kind not in ("Add", "Sub", "Sum"):
         return False
     terms = operands(node)
-    constants = [value for value in terms if constant_tensor(value) is not None]
-    if not constants:
+    if all(constant_tensor(value) is None for value in terms):
         return kind == "Sub" or any(map(_is_negated, terms))
-    shifts = (shift for shift in map(small_constant, constants) if shift is not None)
-    return any(np.abs(shift).max() > _LARGE for shift in shifts)
+    return _largest_shift(node) > _LARGE
+
+
+def _largest_shift(node: ir.Node | None) -> float:
+    if node is None or kind_of(node) not in ("Add", "Sub", "Sum"):
+        return 0.0
+    return _largest_constant(node)
+
+
+def _largest_constant(node: ir.Node) -> float:
+    constants = (array for array in map(small_constant, node.inputs) if array is not None)
+    return max((float(np.abs(array).max()) for array in constants), default=0.0)
 
 
 def _has_large_mean(norm: ir.Node) -> bool:
@@ -156,12 +167,11 @@ def _has_steep_exponent(node: ir.Node, kind: str) -> bool:
     return not (number >= 0 and number.is_integer())
 
 
-def _scales_far_up(node: ir.Node, kind: str) -> bool:
-    if kind == "Div":
-        divisor = small_constant(node.inputs[-1])
-        return divisor is not None and bool(np.abs(divisor).min() * _LARGE < 1)
-    factors = map(small_constant, node.inputs)
-    return any(factor is not None and np.abs(factor).max() > _LARGE for factor in factors)
+def _largest_factor(node: ir.Node, kind: str) -> float:
+    if kind == "Mul":
+        return _largest_constant(node)
+    divisor = small_constant(node.inputs[-1])
+    return 0.0 if divisor is None else 1 / max(float(np.abs(divisor).min()), 1e-300)
 
 
 def guarded_quotient(node: ir.Node, kind: str) -> tuple[ir.Value, ir.Value] | None:

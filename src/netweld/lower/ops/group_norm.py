@@ -66,7 +66,7 @@ def lower_group_norm(context: Context, node: ir.Node) -> None:
         for vector in vectors
     ]
     axes = range(2, source.rank)
-    output = normalized(context, source, axes, standardized(node, source, axes), affine)
+    output = normalized(context, source, axes, standardized(context, source, axes), affine)
     context.define(context.reshaped(output, whole.shape))
 
 

@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 import onnx_ir as ir
 
-from netweld.graph.query import attribute, constant_array, input_at
+from netweld.graph.query import attribute, constant_array, input_at, operands
 from netweld.lower.channels import channels_of
 from netweld.lower.context import Context, NoKernel, need
 from netweld.lower.operands import is_read, operand, per_channel
@@ -27,10 +27,14 @@ def inverse_root(variance: Expr, node: ir.Node) -> Expr:
     return variance.like(1) / (variance + epsilon).apply("sqrt")
 
 
-def standardized(node: ir.Node, source: View, axes: Sequence[int]) -> Recipe:
-    x, count = load(source), count_of(source, axes)
+def standardized(context: Context, source: View, axes: Sequence[int]) -> Recipe:
+    node, x, count = context.node, load(source), count_of(source, axes)
     centred = x - result(0) / count
     passes = [Pass("add", x), Pass("add", centred * centred)]
+    if context.rounding.is_exact(operands(node)[0]):
+        # The mean of a constant row may be off in its last bit, and a tiny epsilon blows that up.
+        passes.append(Pass("add", centred))
+        centred -= result(2) / count
     return passes, centred * inverse_root(result(1) / count, node)
 
 
@@ -69,7 +73,7 @@ def lower_layer_norm(context: Context, node: ir.Node) -> None:
     axes = range(normal_axes([attribute(node, "axis", -1)], source.rank)[0], source.rank)
     affine = [context.floats(index) for index in (1, 2) if input_at(node, index)]
     if node.op_type == "LayerNormalization":
-        recipe = standardized(node, source, axes)
+        recipe = standardized(context, source, axes)
     else:
         x = load(source)
         recipe = [Pass("add", x * x)], x * inverse_root(result() / count_of(source, axes), node)
@@ -87,7 +91,7 @@ def lower_instance_norm(context: Context, node: ir.Node) -> None:
     need(source.rank > 2)
     axes = range(2, source.rank)
     affine = [per_channel(context, context.floats(index), source.shape) for index in (1, 2)]
-    context.define(normalized(context, source, axes, standardized(node, source, axes), affine))
+    context.define(normalized(context, source, axes, standardized(context, source, axes), affine))
 
 
 @lowers("BatchNormalization", unless="in training")

@@ -42,7 +42,8 @@ def lower_pow(context: Context, node: ir.Node) -> None:
     array, on_floats = constant_array(node.inputs[1]), context.dtype(node.inputs[0]) == "float32"
     if array is not None and array.size == 1:
         exponent = float(array.item())
-        is_rough = not exponent.is_integer() and abs(exponent) != 0.5  # Exp(Log(8) / 3) is not 2
+        # These are rounded several times, even where the power is a whole number.
+        is_rough = exponent not in (0.5, -1) and (exponent < 0 or not exponent.is_integer())
         if abs(exponent) <= _MAX_UNROLLED_EXPONENT and not (is_rough and context.last_bit_counts):
             need(on_floats or (exponent >= 0 and exponent.is_integer()))
             define_formula(context, node, lambda node, x: _c_power(x, exponent), 1)
