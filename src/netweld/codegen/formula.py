@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 
 from netweld.codegen import transcendental
 from netweld.codegen.function import Function, Point
-from netweld.codegen.values import Int, Value, literal
+from netweld.codegen.quantized import CONVERSIONS
+from netweld.codegen.values import UNSIGNED, Int, Value, literal
 from netweld.dims import Dim
 from netweld.program.expression import Expr
 from netweld.program.kernels import Kernel
@@ -22,7 +23,7 @@ def _instruction(on_floats: str, on_integers: str) -> Emitter:
 
 
 def _comparison(on_floats: str, signed: str, unsigned: str) -> Emitter:
-    predicates = {"float32": on_floats, "uint8": unsigned, "bool": unsigned}
+    predicates = {"float32": on_floats} | dict.fromkeys(UNSIGNED, unsigned)
     return lambda f, a, b: f.compare(predicates.get(a.dtype, signed), a, b)
 
 
@@ -83,7 +84,7 @@ def _divide(f: Function, a: Value, b: Value) -> Value:
 def _extreme(larger: bool) -> Emitter:
     def emit(f: Function, a: Value, b: Value) -> Value:
         if a.dtype != "float32":
-            sign = "u" if a.dtype in ("uint8", "bool") else "s"
+            sign = "u" if a.dtype in UNSIGNED else "s"
             return f.intrinsic(sign + ("max" if larger else "min"), a, b)
         extreme = f.at_least(a, b) if larger else f.at_most(a, b)
         return f.select(f.compare("uno", b, b), b, extreme)
@@ -153,7 +154,7 @@ OPERATIONS: dict[str, Emitter] = {
 
 
 def cast(f: Function, x: Value, dtype: str) -> Value:
-    unsigned = x.dtype in ("bool", "uint8")
+    unsigned = x.dtype in UNSIGNED
     if dtype == "bool":
         return f.compare("une" if x.dtype == "float32" else "ne", x, 0)
     if dtype == "float32":
@@ -238,12 +239,19 @@ class Formula:
                 value = results[term.number]
             elif term.op == "cast":
                 value = cast(f, args[0], term.dtype)
+            elif term.op in CONVERSIONS:
+                value = CONVERSIONS[term.op](f, term.dtype, *args)
             elif term.op == "checked":
                 value = _checked_index(f, args[0], _number(f, term), point)
             else:
                 value = OPERATIONS[term.op](f, *args)
             values[term] = value
         return value
+
+
+def scalar_value(f: Function, expression: Expr) -> Value:
+    """Of an expression whose views have no axes."""
+    return Formula(expression).at(f, Point([], None))
 
 
 class Epilogue(Formula):

@@ -72,7 +72,7 @@ class Function(VectorCode):
     def start(self, view: View) -> Value:
         """The address of the view's first element."""
         if view.buffer in self.relocated:
-            return self.advance(self.relocated[view.buffer], self.size(view.offset))
+            return self.advance(self.relocated[view.buffer], self.size(view.offset), view.dtype)
         address = Address(view.buffer, view.offset * ITEM_BYTES[view.dtype])
         if address not in self._pointers:
             self.arguments.append(address)
@@ -148,10 +148,10 @@ class Function(VectorCode):
         """Tell the caller which step failed, by the address of its arguments."""
         self.statement(f"store ptr %arguments, {self._base(STATUS_BASE)}")
 
-    def scratch(self, floats: Size) -> Value:
+    def scratch(self, count: Size, dtype: str = "float32") -> Value:
         """Memory of this thread's own, kept between the tasks of one step."""
         start = self.scratch_bytes or SCRATCH_HEADER_BYTES
-        self.scratch_bytes = start + ceil_div(floats, 16) * 64
+        self.scratch_bytes = start + ceil_div(count * ITEM_BYTES[dtype], 64) * 64
         return self.advance(Value("%scratch", "pointer"), self.size(start), "uint8")
 
     def scratch_is_stale(self, content: Int) -> Value:

@@ -8,11 +8,14 @@ LLVM_TYPES = {
     "float32": "float",
     "int64": "i64",
     "int32": "i32",
+    "int16": "i16",
+    "uint16": "i16",
     "int8": "i8",
     "uint8": "i8",
     "bool": "i1",
     "pointer": "ptr",
 }
+UNSIGNED = ("bool", "uint8", "uint16")
 
 
 class Value:

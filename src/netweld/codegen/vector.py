@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from netweld.codegen.code import Code
 from netweld.codegen.values import (
     LLVM_TYPES,
+    UNSIGNED,
     Condition,
     Int,
     Value,
@@ -28,15 +29,15 @@ class VectorCode(Code):
         self.lanes = isa.lanes
         self._displaced: dict[Value, tuple[Value, int]] = {}
 
-    def splat(self, value: Value) -> Value:
+    def splat(self, value: Value, lanes: int = 0) -> Value:
         if value.lanes:
             return value
+        lanes = lanes or self.lanes
         if value.is_literal:
-            return Value(f"splat ({value})", value.dtype, self.lanes)
-        vector = type_name(value.dtype, self.lanes)
-        text = f"insertelement {vector} poison, {value}, i32 0"
-        first = self.pure(text, value.dtype, self.lanes, [value])
-        return self.shuffle(first, first, [0] * self.lanes)
+            return Value(f"splat ({value})", value.dtype, lanes)
+        text = f"insertelement {type_name(value.dtype, lanes)} poison, {value}, i32 0"
+        first = self.pure(text, value.dtype, lanes, [value])
+        return self.shuffle(first, first, [0] * lanes)
 
     def filled(self, number: float, dtype: str = "float32") -> Value:
         return self.splat(literal(number, dtype))
@@ -46,20 +47,25 @@ class VectorCode(Code):
         values = [number for number in numbers if isinstance(number, Value)]
         dtype = values[-1].dtype if values else "float32"
         operands = [n if isinstance(n, Value) else literal(n, dtype) for n in numbers]
-        return [self.splat(v) for v in operands] if any(v.lanes for v in values) else operands
+        lanes = max((value.lanes for value in values), default=0)
+        return [self.splat(operand, lanes) for operand in operands] if lanes else operands
 
     def op(self, instruction: str, left: Number, right: Number) -> Value:
         a, b = self.alike(left, right)
         return self.pure(f"{instruction} {a}, {b.ref}", a.dtype, a.lanes, (a, b))
 
+    def _arithmetic(self, name: str, left: Number, right: Number) -> Value:
+        a, b = self.alike(left, right)
+        return self.op(f"f{name}" if a.dtype == "float32" else name, a, b)
+
     def add(self, left: Number, right: Number) -> Value:
-        return self.op("fadd", left, right)
+        return self._arithmetic("add", left, right)
 
     def sub(self, left: Number, right: Number) -> Value:
-        return self.op("fsub", left, right)
+        return self._arithmetic("sub", left, right)
 
     def mul(self, left: Number, right: Number) -> Value:
-        return self.op("fmul", left, right)
+        return self._arithmetic("mul", left, right)
 
     def div(self, left: Number, right: Number) -> Value:
         return self.op("fdiv", left, right)
@@ -80,6 +86,8 @@ class VectorCode(Code):
 
     def at_least(self, value: Value, floor: Number) -> Value:
         """One instruction on x86; a NaN in `value` stays."""
+        if value.dtype != "float32":
+            return self.intrinsic("umax" if value.dtype in UNSIGNED else "smax", value, floor)
         return self.select(self.compare("ogt", floor, value), floor, value)
 
     def at_most(self, value: Value, ceiling: Number) -> Value:
@@ -88,6 +96,19 @@ class VectorCode(Code):
     def convert(self, instruction: str, value: Value, dtype: str) -> Value:
         text = f"{instruction} {value} to {type_name(dtype, value.lanes)}"
         return self.pure(text, dtype, value.lanes, [value])
+
+    def widened(self, value: Value, dtype: str) -> Value:
+        """An integer as a type that is at least as wide, float32 among them."""
+        if dtype == "float32":
+            return self.convert("sitofp", self.widened(value, "int32"), dtype)
+        if ITEM_BYTES[dtype] == ITEM_BYTES[value.dtype]:
+            return Value(value.ref, dtype, value.lanes, value.depth)
+        return self.convert("zext" if value.dtype in UNSIGNED else "sext", value, dtype)
+
+    def reinterpreted(self, vector: Value, dtype: str) -> Value:
+        """The same bits, in as many lanes as they fill."""
+        lanes = vector.lanes * ITEM_BYTES[vector.dtype] // ITEM_BYTES[dtype]
+        return self.pure(f"bitcast {vector} to {type_name(dtype, lanes)}", dtype, lanes, [vector])
 
     def call_text(self, returns: str, name: str, arguments: Sequence[Value]) -> str:
         types = ", ".join(argument.type for argument in arguments)
@@ -188,6 +209,9 @@ class VectorCode(Code):
         else:
             value = self.emit(text, stored, lanes)
         return self.compare("ne", value, 0) if dtype == "bool" else value
+
+    def load_wide(self, pointer: Value, dtype: str, lanes: int) -> Value:
+        return self.emit(f"load {type_name(dtype, lanes)}, {pointer}, align 1", dtype, lanes)
 
     def load_repeated(self, pointer: Value, count: int) -> Value:
         """`count` floats, again and again along a vector. As pairs, that is one broadcast."""

@@ -19,7 +19,7 @@ def pixel_step(view: View) -> Size | None:
 def _numbering(access: Access) -> tuple[Size, ...] | None:
     """Equal for accesses that find the same pixel in the same memory."""
     view, step = access.view, pixel_step(access.view)
-    if not access.local or step is None or step == 0 or view.dtype != "float32":
+    if not access.local or step is None or step == 0:
         return None
     if view.blocked is None:
         is_row = view.strides[-1] == 1

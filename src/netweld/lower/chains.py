@@ -17,7 +17,7 @@ from netweld.lower.steps import count_users, kernel_of, merged
 from netweld.program.kernels import Chain, Gemm, Kernel, Map, Reduce, Shuffle, Sliding
 from netweld.program.program import Step
 from netweld.program.roles import Access, accesses, with_views
-from netweld.program.view import View, block_stride, replaced
+from netweld.program.view import ITEM_BYTES, View, block_stride, replaced
 
 _MAX_PARTS = 6
 _LOOKAHEAD = 4
@@ -93,8 +93,9 @@ class _Chainer:
         for view in self.private_views(steps):
             step = pixel_step(view) or 0
             blocks = ceil_div(view.shape[-1], view.block)
-            floats = band * step if view.blocked is None else blocks * block_step
-            private[view.buffer] = (view.buffer, step, floats)
+            size = band * step if view.blocked is None else blocks * block_step
+            item = ITEM_BYTES[view.dtype]
+            private[view.buffer] = (view.buffer, step * item, size * item)
 
         def banded(view: View) -> View:
             if view.buffer not in private or view.blocked is None:

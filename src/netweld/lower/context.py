@@ -31,6 +31,8 @@ STORAGE = {
     ir.DataType.FLOAT16: "float32",
     ir.DataType.INT64: "int64",
     ir.DataType.INT32: "int32",
+    ir.DataType.INT16: "int16",
+    ir.DataType.UINT16: "uint16",
     ir.DataType.INT8: "int8",
     ir.DataType.UINT8: "uint8",
     ir.DataType.BOOL: "bool",
@@ -211,7 +213,7 @@ class Context:
         assert isinstance(op, Op)
         self.items[-1] = replace(op, name=name or op.name, origins=origins or op.origins)
 
-    def _once(self, key: object, make: Callable[[], View]) -> View:
+    def once(self, key: object, make: Callable[[], View]) -> View:
         if key not in self._made:
             self._made[key] = make()
         return self._made[key]
@@ -233,13 +235,13 @@ class Context:
             output = self.memory.allocate(view.dtype, view.shape, blocked=axis)
             return self.emit(output, load(view), "nchwc.ReorderInput")
 
-        return self._once((view, axis), reorder)
+        return self.once((view, axis), reorder)
 
     def copied(self, view: View, order: Sequence[int] | None = None) -> View:
         """A copy without blocks or gaps, in row-major order unless told otherwise."""
         order = tuple(range(view.rank) if order is None else order)
         name = "Copy" if view.blocked is None else "nchwc.ReorderOutput"
-        return self._once(
+        return self.once(
             (view, order),
             lambda: self.emit(
                 self.memory.allocate(view.dtype, view.shape, order), load(view), name
@@ -276,7 +278,7 @@ class Context:
                 self.relabel(origins=tensor.origins)
             return self.reshaped(flat, tensor.shape)
 
-        return self._once(tensor, gather)
+        return self.once(tensor, gather)
 
     def shuffle(self, output: View, picks: Sequence[Pick], name: str | None = "") -> None:
         sources = list(dict.fromkeys(pick[0] for pick in picks if pick))
@@ -301,7 +303,7 @@ class Context:
             array = computed(formula, sizes)
             if array is not None:
                 return self.memory.constant(array, formula.dtype)
-        return self._once((formula.form(), shape), lambda: self.filled(shape, formula, None))
+        return self.once((formula.form(), shape), lambda: self.filled(shape, formula, None))
 
     def table_along(self, shape: Shape, axis: int, entry: Callable[[Expr], Expr]) -> Expr:
         """A table with an entry per position of one axis of `shape`."""

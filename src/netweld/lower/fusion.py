@@ -14,6 +14,7 @@ from netweld.lower.op import Item, Op, buffers_read, buffers_written
 from netweld.lower.schedule.convolution import Convolution
 from netweld.program.expression import Expr
 from netweld.program.program import Guard
+from netweld.program.quantized import simplified
 from netweld.program.view import View
 
 # Past this, a formula spills registers and takes long to compile.
@@ -45,6 +46,7 @@ def _translated(
 
 def _substituted(formula: Expr, buffer: int, value: Expr) -> Expr | None:
     merged = formula.rewritten(lambda t: value if t.view and t.view.buffer == buffer else t)
+    merged = simplified(merged)
     return merged if len(merged.terms()) <= _MAX_TERMS else None
 
 

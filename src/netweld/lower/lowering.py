@@ -8,6 +8,7 @@ from netweld.lower.batches import plan_batch
 from netweld.lower.context import Context
 from netweld.lower.link import Linker
 from netweld.lower.memory import Memory
+from netweld.lower.quantized.codes import keep_codes
 from netweld.lower.schedule.setting import Setting
 from netweld.lower.walk import Walk
 from netweld.program.machine import Machine
@@ -23,6 +24,7 @@ def _expected_sizes(graph: ir.Graph, shapes: Shapes) -> dict[str, int]:
 
 
 def lower(model: ir.Model, machine: Machine, *, winograd: bool) -> tuple[Program, Array]:
+    keep_codes(model.graph, machine.isa)
     shapes = infer(model, assume_equal=True)
     memory = Memory(machine.isa.lanes)
     setting = Setting(machine, memory, winograd, _expected_sizes(model.graph, shapes))

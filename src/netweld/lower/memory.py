@@ -51,11 +51,17 @@ class Memory:
         region = Region(elements * ITEM_BYTES[dtype], external, fill, block_step=step)
         return replace(view, buffer=self.add(region))
 
-    def packed(self, key: Hashable, shape: tuple[int, ...], fill: Callable[[Array], None]) -> View:
-        """A float32 constant that `fill` writes in this shape; one per key."""
+    def packed(
+        self,
+        key: Hashable,
+        shape: tuple[int, ...],
+        fill: Callable[[Array], None],
+        dtype: str = "float32",
+    ) -> View:
+        """A constant that `fill` writes in this shape; one per key."""
         if key not in self._constants:
             self._constants[key] = self.allocate(
-                "float32", shape, fill=lambda place: fill(place.view(np.float32).reshape(shape))
+                dtype, shape, fill=lambda place: fill(place.view(dtype).reshape(shape))
             )
         return self._constants[key]
 

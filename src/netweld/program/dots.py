@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from netweld.dims import Size, ceil_div
 from netweld.program.view import ITEM_BYTES
 
 
@@ -11,7 +12,8 @@ class Dot:
 
     The sources are neighbouring input channels, the same for all lanes. `cost` is its time in
     float32 multiply-adds, and `temporaries` are the registers that it needs meanwhile. One that
-    `saturates` is right only for weights whose pairs cannot overflow 16 bits.
+    `saturates` is right only for weights whose pairs cannot overflow 16 bits. Weights that are
+    narrower than the sources are widened as they are loaded.
     """
 
     name: str
@@ -24,9 +26,18 @@ class Dot:
     saturates: bool = False
 
     @property
-    def step_bytes(self) -> int:
+    def source_bytes(self) -> int:
         """What one step takes of a row."""
         return self.depth * ITEM_BYTES[self.source]
+
+    @property
+    def weight_bytes(self) -> int:
+        """What one step takes of a filter."""
+        return self.depth * ITEM_BYTES[self.weight]
+
+    def steps(self, channels: Size) -> Size:
+        """A last step that is not full meets weights of zero."""
+        return ceil_div(channels, self.depth)
 
 
 FMA = Dot("fma", "float32", "float32", "float32", 1)
@@ -36,3 +47,4 @@ VPDPWSSD = Dot("vpdpwssd", "int16", "int16", "int32", 2)
 VPDPBUSD = Dot("vpdpbusd", "uint8", "int8", "int32", 4)
 SMLAL = Dot("smlal", "int16", "int16", "int32", 1)
 SDOT = Dot("sdot", "int8", "int8", "int32", 4)
+MAX_DEPTH = 4

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from netweld.dims import Size
+from netweld.program.dots import FMA, Dot
 from netweld.program.expression import Expr
 from netweld.program.roles import Role
 from netweld.program.view import View
@@ -122,6 +123,7 @@ class Gemm(Kernel):
     `prefetch` is the number of cache lines of the next panel that one unrolled step asks for.
     If the output `is_large`, too much so for the core's cache, it is prefetched as well.
     A last block that is at most half full takes `fold` input channels at once, in its spare lanes.
+    A weight is the `dot.depth` that one lane takes in a step. Padding reads the scalar `zero`.
     """
 
     source: Annotated[View, _source_role]
@@ -137,6 +139,8 @@ class Gemm(Kernel):
     prefetch: int = 0
     prologue: Annotated[Expr | None, Role.LOCAL] = None
     fold: int = 1
+    dot: Dot = FMA
+    zero: Expr | None = None
 
     @property
     def pixel_axes(self) -> range:
@@ -155,6 +159,7 @@ class Winograd(Kernel):
     order: panel, position, depth tap, phases, input channel, block, lane. A task is one panel of
     a band of `band` transforms. `is_large` and `prefetch` are as in `Gemm`.
     `pooled`, over (batch, height, width, channels), gets the maximum of each 2x2 outputs.
+    Integer sources are widened, less the scalar `zero`, and their sums are exact.
     """
 
     source: View
@@ -168,6 +173,8 @@ class Winograd(Kernel):
     prefetch: int = 0
     pooled: Annotated[View | None, Role.WRITTEN] = None
     keeps_output: bool = True
+    dot: Dot = FMA
+    zero: Expr | None = None
 
 
 @dataclass(frozen=True)
@@ -176,7 +183,7 @@ class Sliding(Kernel):
 
     A convolution mixes each run of `mix` lanes (1 is depthwise). Its weights are in reading order:
     block, outer taps, mixed lane, last tap, lane. The nest leaves out the last pixel axis, which
-    is computed `columns` at a time.
+    is computed `columns` at a time. Sums are made in float32, whatever the source.
     """
 
     op: str
@@ -215,7 +222,7 @@ class Chain(Kernel):
 
     All but the last axis of each part's output count as `outer` runs of `pixels`, and a task is
     a band of one run. The `private` buffers hold only that band, in scratch memory: each comes
-    with its floats per pixel step and in all.
+    with its bytes per pixel step and in all.
     """
 
     output: Annotated[View, Role.UNTOUCHED]

@@ -28,6 +28,10 @@ class Isa:
     by_lane: bool = False
     system: str = "apple-darwin" if sys.platform == "darwin" else "unknown-linux-gnu"
 
+    def has(self, feature: str) -> bool:
+        """An architecture's name stands for its baseline."""
+        return feature == self.architecture or feature in self.features
+
 
 @dataclass(frozen=True)
 class Machine:

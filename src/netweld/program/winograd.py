@@ -2,8 +2,12 @@
 
 A strided window is a sum of plain ones, one per phase of the input. Their products are added
 before the output transform, which they share.
+
+An exact scheme has whole numbers in all its transforms. It gives a multiple of the result, and
+where that overflows 32 bits, the low bits of the result still follow from it.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cache
 
@@ -26,6 +30,9 @@ _PAIRS = {
     8: (0.625, 1.0, 1.625),
 }
 MAX_POINTS = max(_PAIRS)
+# With more, the transform of 8-bit inputs along two axes would overflow 16 bits.
+_WHOLE_PAIRS = {1: (), 3: (1.0,), 4: (1.0,), 5: (1.0, 2.0), 6: (1.0, 2.0)}
+MAX_EXACT_POINTS = max(_WHOLE_PAIRS)
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,7 @@ class Scheme:
     size: int
     window: int
     stride: int
+    exact: bool = False
 
     @property
     def taps(self) -> int:
@@ -59,31 +67,39 @@ class Scheme:
     def products(self) -> int:
         return (self.points - 1) * self.phases + self.last_phases
 
+    @property
+    def multiple(self) -> int:
+        """How many times too large its outputs are."""
+        return int(transforms(self)[2][-1, -1])
+
     def cells(self, length: Size, dilation: int) -> Size:
         """Transforms along an axis. Dilation makes that many plain, interleaved grids of it."""
         return ceil_div(length, self.size * dilation) * dilation
 
     def weights(self) -> list[Matrix]:
         """For each point: what turns the window into one factor per phase."""
-        matrix, tap = transforms(self.size, self.taps)[1], np.arange(self.window)
+        matrix, tap = transforms(self)[1], np.arange(self.window)
         of_phase = tap % self.stride == np.arange(self.phases)[:, None]
         *finite, last = (row[tap // self.stride] * of_phase for row in matrix)
         return [*finite, last[: self.last_phases]]
 
 
 @cache
-def transforms(size: int, taps: int) -> tuple[Matrix, Matrix, Matrix]:
+def transforms(scheme: Scheme) -> tuple[Matrix, Matrix, Matrix]:
     """(inputs, weights, outputs), such that y = outputs @ ((weights @ g) * (inputs @ x))."""
-    count = size + taps - 1
-    pairs = [sign * point for point in _PAIRS[count] for sign in (1, -1)]
+    size, taps, count = scheme.size, scheme.taps, scheme.points
+    halves = (_WHOLE_PAIRS if scheme.exact else _PAIRS)[count]
+    pairs = [sign * point for point in halves for sign in (1, -1)]
     points = np.array(pairs if count % 2 else [0.0, *pairs])
     inputs, weights = np.zeros((count, count)), np.zeros((count, taps))
     outputs = np.zeros((size, count))
+    others = [np.delete(points, row) for row in range(len(points))]
+    divisors = [np.prod(point - rest) for point, rest in zip(points, others, strict=True)]
+    multiple = math.lcm(*map(int, divisors)) if scheme.exact else 1
     for row, point in enumerate(points):
-        others = np.delete(points, row)
-        inputs[row, :-1] = np.poly(others)[::-1]
-        weights[row] = point ** np.arange(taps) / np.prod(point - others)
+        inputs[row, :-1] = np.poly(others[row])[::-1]
+        weights[row] = multiple * point ** np.arange(taps) / divisors[row]
         outputs[:, row] = point ** np.arange(size)
     inputs[-1] = np.atleast_1d(np.poly(points))[::-1]
-    weights[-1, -1] = outputs[-1, -1] = 1
+    weights[-1, -1], outputs[-1, -1] = 1, multiple
     return inputs, weights, outputs

@@ -21,13 +21,15 @@ _BANDS: dict[type[Kernel], Callable[[Function, Any, Int, Int], None]] = {
 
 
 def emit_chain(f: Function, chain: Chain) -> None:
-    places = [(buffer, f.size(step), f.scratch(floats)) for buffer, step, floats in chain.private]
+    places = [
+        (buffer, f.size(step), f.scratch(size, "uint8")) for buffer, step, size in chain.private
+    ]
     for outer, band in f.tasks([chain.outer, ceil_div(chain.pixels, chain.band)]):
         f.fence()
         first, last = f.chunk(band, chain.band, chain.pixels)
         earlier = outer * f.size(chain.pixels)
         for buffer, step, place in places:
-            f.relocated[buffer] = f.advance(place, (earlier + first) * step * -1)
+            f.relocated[buffer] = f.advance(place, (earlier + first) * step * -1, "uint8")
         for part in chain.parts:
             if isinstance(part, Gemm):
                 emit_gemm_band(f, part, outer, first, last)

@@ -1,7 +1,7 @@
 """Direct convolution and matrix products.
 
 Pixels are numbered straight through rows and images, so a tile is full wherever it starts. Each
-pixel of a tile has its own pointer, which turns to a vector of zeros while a tap is in the padding.
+pixel of a tile has its own pointer, which turns to zero points while a tap is in the padding.
 """
 
 import itertools
@@ -10,15 +10,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from netweld.codegen.code import unravel
-from netweld.codegen.formula import Epilogue, Formula
+from netweld.codegen.formula import Epilogue, Formula, scalar_value
 from netweld.codegen.function import Function, Point
 from netweld.codegen.kernels.microkernel import (
-    LINE_FLOATS,
     Panel,
     fetching_next,
     multiply,
     multiply_in_runs,
     unfolded,
+    vectors_per_line,
 )
 from netweld.codegen.values import Int, Value
 from netweld.dims import ceil_div, product
@@ -32,16 +32,29 @@ class _Emitter:
         self.channel_axis = kernel.output.rank - 1
         self.axes = kernel.pixel_axes
         self.pixel_shape = [kernel.output.shape[axis] for axis in self.axes]
-        self.depth = f.size(kernel.source.shape[-1])
+        self.dot, self.dtype = kernel.dot, kernel.source.dtype
+        self.depth = f.size(self.dot.steps(kernel.source.shape[-1]))
         self.steps = self.depth * math.prod(window.size for window in kernel.windows)
         self.blocks = ceil_div(kernel.output.shape[-1], f.lanes)
         self.staged_step = block_stride(kernel.chunk, f.lanes)
-        staged_floats = ceil_div(kernel.source.shape[-1], f.lanes) * self.staged_step
+        staged_size = ceil_div(kernel.source.shape[-1], f.lanes) * self.staged_step
         self.prologue = Formula(kernel.prologue) if kernel.prologue else None
-        self.staged = f.scratch(staged_floats) if kernel.prologue else None
+        self.staged = f.scratch(staged_size, self.dtype) if kernel.prologue else None
         self.outer: Sequence[Int] = ()
         self.first: Int = 0
         self.pixel: Int = 0
+        self.padding = self.padding_vector() if kernel.padded else None
+
+    def padding_vector(self) -> Value:
+        f, zero = self.f, self.kernel.zero
+        if zero is None:
+            return f.zeros()
+        place = f.stack(f.lanes)
+        f.store(place, f.splat(scalar_value(f, zero.cast(self.dtype))))
+        return place
+
+    def moved(self, row: Value, elements: Int) -> Value:
+        return self.f.advance(row, elements, self.dtype)
 
     def emit(self) -> None:
         f, kernel = self.f, self.kernel
@@ -124,7 +137,7 @@ class _Emitter:
     def staged_at(self, pixel: Int, block: Int = 0) -> Value:
         assert self.staged is not None
         place = block * self.f.size(self.staged_step) + (pixel - self.first) * self.f.lanes
-        return self.f.advance(self.staged, place)
+        return self.moved(self.staged, place)
 
     def panel(self, pixel: Int, height: int, block: Int, width: int) -> Panel:
         f, kernel, weights = self.f, self.kernel, self.kernel.weights
@@ -134,8 +147,9 @@ class _Emitter:
             return Panel(
                 f.advance(start, block * block_step), f.size(weights.strides[-2]), block_step
             )
-        start = f.advance(start, block * self.steps * f.lanes)
-        panel, row = Panel(start, width * f.lanes, f.lanes), pixel - self.first
+        vector = f.lanes * self.dot.depth
+        start = f.advance(start, block * self.steps * vector, weights.dtype)
+        panel, row = Panel(start, width * vector, vector, dot=self.dot), pixel - self.first
         return fetching_next(
             f, panel, self.steps, kernel.prefetch, kernel.tile.rows[0], row, height
         )
@@ -144,7 +158,7 @@ class _Emitter:
         self, pixel: Int, positions: list[list[Int]], block: Int, width: int, fold: int
     ) -> None:
         f, height, self.pixel = self.f, len(positions), pixel
-        sums = [f.filled(0.0)] * (height * width)
+        sums = [f.filled(0, self.dot.total)] * (height * width)
         panel = replace(self.panel(pixel, height, block, width), fold=fold)
         if self.kernel.is_large:
             self.fetch_results(pixel, positions, block, width)
@@ -160,7 +174,7 @@ class _Emitter:
         """What the epilogue will touch arrives during the sum."""
         f = self.f
         for view in self.epilogue.streams(f, self.axes):
-            lines = list(enumerate(positions))[:: LINE_FLOATS // f.lanes]
+            lines = list(enumerate(positions))[:: vectors_per_line(f, view.dtype)]
             for (i, at), j in itertools.product(lines, range(width)):
                 f.prefetch(
                     f.address(view, self.point(pixel + i, at, block + j, None)),
@@ -193,7 +207,7 @@ class _Emitter:
             shift: Int = 0
             for tap, window, stride in zip(taps, windows, strides, strict=True):
                 number, shift = number * window.size + tap, shift + tap * window.dilation * stride
-            rows = [f.advance(start, shift) for start in starts]
+            rows = [self.moved(start, shift) for start in starts]
             if by_planes:
                 for channel in f.range(0, self.depth, carry=sums):
                     start = f.advance(panel.start, (number * self.depth + channel) * panel.step)
@@ -202,12 +216,12 @@ class _Emitter:
                     multiply(f, sums, planes, strides[-1] * last.dilation, along, 0, last.size)
                 continue
             if source.blocked != self.channel_axis:
-                multiply_in_runs(
-                    f, sums, rows, channel_step, panel, number * self.depth, self.depth
-                )
+                step = channel_step * self.dot.depth
+                multiply_in_runs(f, sums, rows, step, panel, number * self.depth, self.depth)
                 continue
             steps = [channel_step] * len(rows)
-            for i, corner in enumerate(corners if self.kernel.padded else ()):
+            for i, corner in enumerate(corners if self.padding else ()):
+                assert self.padding is not None
                 inside = f.every(
                     f.within(at + tap * window.dilation, size)
                     for axis, (at, tap, window, size) in enumerate(
@@ -215,7 +229,7 @@ class _Emitter:
                     )
                     if self.reaches_padding(axis)
                 )
-                rows[i] = f.pick(inside, rows[i], f.zeros())
+                rows[i] = f.pick(inside, rows[i], self.padding)
                 steps[i] = f.choose(inside, channel_step, 0)
             self.blocked_sum(sums, rows, steps, panel, number * self.depth)
 
@@ -226,33 +240,36 @@ class _Emitter:
     def blocked_sum(
         self, sums: list[Value], rows: list[Value], steps: list[Int], panel: Panel, first: Int
     ) -> None:
-        """Reads only real channels: filler lanes never reach a sum."""
+        """Filler lanes never reach a sum: floats are not read, and integers meet zero weights."""
         f, channels = self.f, self.kernel.source.shape[-1]
-        whole = f.size(channels // f.lanes)
+        whole, depth = f.size(channels // f.lanes), self.dot.depth
+        each = f.lanes // depth
 
         def rows_of(block: Int) -> list[Value]:
-            return [f.advance(row, block * step) for row, step in zip(rows, steps, strict=True)]
+            return [self.moved(row, block * step) for row, step in zip(rows, steps, strict=True)]
 
         def upcoming(block: Int) -> list[Value]:
             """The next tile's source, or what the prologue will need for the next chunk."""
             if self.prologue is None:
                 ahead = len(rows) * self.kernel.windows[-1].stride * f.lanes
-                return [f.advance(row, ahead) for row in rows_of(block)]
+                return [self.moved(row, ahead) for row in rows_of(block)][
+                    :: vectors_per_line(f, self.dtype)
+                ]
             later = self.pixel + f.size(self.kernel.chunk)
             return [
                 f.address(view, self.point(later + i, [0] * len(self.axes), block, None))
                 for view in self.prologue.streams(f, self.axes)
                 if view.merged_stride(self.axes) is not None
-                for i in range(len(rows))
+                for i in range(0, len(rows), vectors_per_line(f, view.dtype))
             ]
 
         for block in f.range(0, whole, carry=sums):
             # A stream per block is more than the hardware follows.
-            for address in upcoming(block)[:: LINE_FLOATS // f.lanes]:
+            for address in upcoming(block):
                 f.prefetch(address)
-            multiply(f, sums, rows_of(block), 1, panel, first + block * f.lanes, f.lanes)
-        rest = f.size(channels % f.lanes)
-        multiply(f, sums, rows_of(whole), 1, panel, first + whole * f.lanes, rest)
+            multiply(f, sums, rows_of(block), depth, panel, first + block * each, each)
+        rest = f.size(self.dot.steps(channels % f.lanes))
+        multiply(f, sums, rows_of(whole), depth, panel, first + whole * each, rest)
 
     def finish(self, sums: list[Value], pixel: Int, positions: list[list[Int]], block: Int) -> None:
         f, width = self.f, len(sums) // len(positions)
@@ -274,7 +291,8 @@ class _Emitter:
             f.store(f.advance(spilled, n * f.lanes), vector)
         for row in f.range(0, len(positions)):
             vectors = [
-                f.load(f.advance(spilled, (row * width + j) * f.lanes)) for j in range(width)
+                f.load(f.advance(spilled, (row * width + j) * f.lanes), self.dot.total)
+                for j in range(width)
             ]
             along = [*positions[0][:-1], positions[0][-1] + row]
             at = along if self.kernel.by_rows else self.coordinates(pixel + row)[0]

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from netweld.codegen.dots import accumulate, load_weights, word_type
 from netweld.codegen.function import Function
 from netweld.codegen.values import Int, Value
+from netweld.program.arrays import LINE_BYTES
+from netweld.program.dots import FMA, Dot
+from netweld.program.view import ITEM_BYTES
 
 # Steps of the sum per loop iteration. More gains no speed and costs compile time.
 UNROLL = 4
-LINE_FLOATS = 16
 # Rows with more pointers than this share an index instead.
 _MOVING_ROWS = 2
 # Steps per partial sum of a long product, and the most steps that need no partial sums.
@@ -29,6 +32,18 @@ class Panel:
     ahead: Value | None = None
     lines: int = 0
     fold: int = 1
+    dot: Dot = FMA
+
+    def moved(self, f: Function, elements: Int) -> Value:
+        return f.advance(self.start, elements, self.dot.weight)
+
+
+def per_line(dtype: str) -> int:
+    return LINE_BYTES // ITEM_BYTES[dtype]
+
+
+def vectors_per_line(f: Function, dtype: str) -> int:
+    return max(per_line(dtype) // f.lanes, 1)
 
 
 def fetching_next(
@@ -40,8 +55,8 @@ def fetching_next(
     """
     if not lines:
         return panel
-    size, done = steps * panel.step, row * steps * (lines * LINE_FLOATS // UNROLL) // tallest
-    ahead = f.advance(panel.start, size + f.minimum(done, size))
+    size, share = steps * panel.step, lines * per_line(panel.dot.weight) // UNROLL
+    ahead = panel.moved(f, size + f.minimum(row * steps * share // tallest, size))
     return replace(panel, ahead=ahead, lines=-(-lines * height // tallest))
 
 
@@ -63,47 +78,58 @@ def multiply(
     count: Int,
 ) -> None:
     """Add `count` steps, from the panel's step `first` on, to `sums`, which is row-major."""
-    blocks = len(sums) // len(rows)
-    share = panel.lines * LINE_FLOATS // UNROLL
+    blocks, dot = len(sums) // len(rows), panel.dot
+    share, word = panel.lines * LINE_BYTES // UNROLL, word_type(dot)
     # Pointers that move with the loop spare it all other address arithmetic.
     bases = list(dict.fromkeys(f.base_of(row)[0] for row in rows))
     moving = bases if len(bases) <= _MOVING_ROWS else []
-    weights = f.advance(panel.start, first * panel.step)
-    ahead = [f.advance(panel.ahead, first * share)] if panel.ahead else []
+    weights = panel.moved(f, first * panel.step)
+    ahead = [f.advance(panel.ahead, first * share, "uint8")] if panel.ahead else []
     carry = [*sums, weights, *ahead, *moving]
-    strides = [panel.step, *[share] * len(ahead), *[row_step] * len(moving)]
+    row_bytes = row_step * ITEM_BYTES[dot.source]
+    strides = [
+        panel.step * ITEM_BYTES[dot.weight],
+        *[share] * len(ahead),
+        *[row_bytes] * len(moving),
+    ]
     rest = count % UNROLL if isinstance(count, int) else panel.fold % UNROLL
     sizes = (UNROLL, rest) if rest else (UNROLL,)
     for start, steps in f.pieces(0, count, sizes, carry):
         weights, *others = pointers = carry[len(sums) :]
         for line in range(panel.lines if ahead else 0):
-            f.prefetch(f.advance(others[0], line * LINE_FLOATS))
+            f.prefetch(f.advance(others[0], line * LINE_BYTES, "uint8"))
         moved = dict(zip(moving, others[len(ahead) :], strict=True))
         at = [
-            f.advance(moved[base], distance, "uint8") if moved else f.advance(row, start * row_step)
+            f.advance(moved[base], distance, "uint8")
+            if moved
+            else f.advance(row, start * row_bytes, "uint8")
             for row, (base, distance) in zip(rows, map(f.base_of, rows), strict=True)
         ]
-        whole = f.isa.by_lane and row_step == 1 and steps == f.lanes
-        scalars = [f.load(row) for row in at] if whole else []
+        whole = f.isa.by_lane and row_step == dot.depth and steps == f.lanes
+        scalars = [f.load(row, word) for row in at] if whole else []
         for k in range(steps):
             vectors = [
-                f.load(f.advance(weights, k * panel.step + j * panel.block_step))
+                load_weights(
+                    f, dot, f.advance(weights, k * panel.step + j * panel.block_step, dot.weight)
+                )
                 for j in range(blocks)
             ]
             for i, row in enumerate(at):
                 if whole:
                     scalar = f.shuffle(scalars[i], scalars[i], [k] * f.lanes)
                 else:
-                    scalar = f.splat(f.load(f.advance(row, k * row_step), vector=False))
+                    scalar = f.splat(
+                        f.load(f.advance(row, k * row_bytes, "uint8"), word, vector=False)
+                    )
                 factors = [scalar] * (blocks - (panel.fold > 1))
                 if panel.fold > 1 and k % panel.fold == 0:
                     factors.append(f.load_repeated(f.advance(row, k), panel.fold))
                 for n, (factor, vector) in enumerate(
                     zip(factors, vectors, strict=False), i * blocks
                 ):
-                    carry[n] = f.fma(factor, vector, carry[n])
+                    carry[n] = accumulate(f, dot, carry[n], factor, vector)
         carry[len(sums) :] = (
-            f.advance(pointer, steps * stride)
+            f.advance(pointer, steps * stride, "uint8")
             for pointer, stride in zip(pointers, strides, strict=True)
         )
     sums[:] = carry[: len(sums)]
@@ -119,7 +145,7 @@ def multiply_in_runs(
     count: Int,
 ) -> None:
     """As `multiply`, for any length: one running sum over a picture's pixels would lose digits."""
-    if isinstance(count, int) and count <= _SHORT:
+    if panel.dot.total != "float32" or (isinstance(count, int) and count <= _SHORT):
         multiply(f, sums, rows, row_step, panel, first, count)
         return
     for start in f.range(0, count, _RUN, sums):

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from netweld.codegen.formula import OPERATIONS, Epilogue, Formula
 from netweld.codegen.function import Function, Point
-from netweld.codegen.values import Int, Value
+from netweld.codegen.values import UNSIGNED, Int, Value
 from netweld.program.kernels import Pass, Reduce
 from netweld.program.view import ITEM_BYTES
 
@@ -16,14 +16,14 @@ _CHAINS = 4
 _RUN = 512
 
 
-def _neutral(op: str, dtype: str) -> float:
+def neutral(op: str, dtype: str) -> float:
     if op in ("add", "mul"):
         return int(op == "mul")
     if dtype == "float32":
         return math.inf if op == "min" else -math.inf
-    if dtype in ("bool", "uint8"):
-        return 255 if op == "min" else 0
     half_range = 1 << (8 * ITEM_BYTES[dtype] - 1)
+    if dtype in UNSIGNED:
+        return 2 * half_range - 1 if op == "min" else 0
     return half_range - 1 if op == "min" else -half_range
 
 
@@ -35,7 +35,7 @@ class _Sweep:
     ) -> None:
         self.f, self.kernel, self.step, self.results = f, kernel, step, results
         self.origin, self.term = origin, Formula(step.term)
-        self.neutral = f.filled(_neutral(step.op, step.term.dtype), step.term.dtype)
+        self.neutral = f.filled(neutral(step.op, step.term.dtype), step.term.dtype)
 
     def combine(self, left: Value, right: Value) -> Value:
         return OPERATIONS[self.step.op](self.f, left, right)

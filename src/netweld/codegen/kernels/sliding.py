@@ -4,12 +4,12 @@ A run of outputs along the row sits in registers. Each input vector is loaded on
 window and goes into every output that sees it. Rows in the padding are skipped.
 """
 
-import math
 from collections.abc import Sequence
 
 from netweld.codegen.formula import Epilogue
 from netweld.codegen.function import Function, Point
-from netweld.codegen.kernels.microkernel import LINE_FLOATS
+from netweld.codegen.kernels.microkernel import per_line
+from netweld.codegen.kernels.reduce import neutral
 from netweld.codegen.values import Int, Value
 from netweld.dims import ceil_div
 from netweld.program.kernels import UNROLLED_TAPS, Sliding
@@ -24,7 +24,9 @@ class _Emitter:
         self.window, self.axis = kernel.windows[-1], kernel.output.rank - 1
         self.width = f.size(kernel.output.shape[-2])
         self.source_width = f.size(kernel.source.shape[-2])
-        self.neutral = f.filled(-math.inf if kernel.op == "max" else 0.0)
+        self.dtype = kernel.source.dtype
+        total = self.dtype if kernel.op == "max" else "float32"
+        self.neutral = f.filled(neutral("max" if kernel.op == "max" else "add", total), total)
 
     def emit(self) -> None:
         f, kernel = self.f, self.kernel
@@ -115,8 +117,8 @@ class _Emitter:
         for row in range(min(down, windows[-2].size)):
             corner = [*outer, bottom + 2 * down - row, first * across, block]
             start = f.address(source, Point(corner, self.axis))
-            for column in range(0, count * min(across, 2) * f.lanes, LINE_FLOATS):
-                f.prefetch(f.advance(start, column))
+            for column in range(0, count * min(across, 2) * f.lanes, per_line(self.dtype)):
+                f.prefetch(f.advance(start, column, self.dtype))
 
     def weights(self, first: Int, count: int) -> list[Value | None]:
         f, weights = self.f, self.kernel.weights
@@ -148,7 +150,10 @@ class _Emitter:
                 continue
             if inside is not True:
                 column = f.choose(f.within(column, self.source_width), column, 0)
-            vector = f.select(inside, f.load(f.advance(row, column * step)), self.neutral)
+            vector = f.load(f.advance(row, column * step, self.dtype), self.dtype)
+            if vector.dtype != self.neutral.dtype:
+                vector = f.widened(vector, self.neutral.dtype)
+            vector = f.select(inside, vector, self.neutral)
             if mix > 1:
                 order = [lane - lane % mix + mixed for lane in range(f.lanes)]
                 vector = f.shuffle(vector, vector, order)

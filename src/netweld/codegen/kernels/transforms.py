@@ -16,13 +16,15 @@ def _combination(f: VectorCode, factors: Sequence[float], vectors: Sequence[Valu
     for factor, vector in rest:
         if abs(factor) == 1:
             total = f.add(total, vector) if factor == 1 else f.sub(total, vector)
-        else:
+        elif total.dtype == "float32":
             total = f.fma(vector, factor, total)
+        else:
+            total = (f.add if factor > 0 else f.sub)(total, f.mul(vector, abs(factor)))
     return total
 
 
 def transform_inputs(f: VectorCode, scheme: Scheme, vectors: Sequence[Value]) -> list[Value]:
-    matrix, unpaired = transforms(scheme.size, scheme.taps)[0], 1 - scheme.points % 2
+    matrix, unpaired = transforms(scheme)[0], 1 - scheme.points % 2
     flips = (np.arange(scheme.points) + scheme.points) % 2
     rows = [_combination(f, list(row), vectors) for row in matrix[:unpaired]]
     for row in matrix[unpaired:-1:2]:
@@ -34,7 +36,7 @@ def transform_inputs(f: VectorCode, scheme: Scheme, vectors: Sequence[Value]) ->
 
 
 def transform_outputs(f: VectorCode, scheme: Scheme, vectors: Sequence[Value]) -> list[Value]:
-    matrix, unpaired = transforms(scheme.size, scheme.taps)[2], 1 - scheme.points % 2
+    matrix, unpaired = transforms(scheme)[2], 1 - scheme.points % 2
     pairs = list(zip(vectors[unpaired:-1:2], vectors[unpaired + 1 : -1 : 2], strict=True))
     parts = [[f.add(*pair) for pair in pairs], [f.sub(*pair) for pair in pairs]]
     return [
@@ -45,3 +47,11 @@ def transform_outputs(f: VectorCode, scheme: Scheme, vectors: Sequence[Value]) -
         )
         for n, row in enumerate(matrix)
     ]
+
+
+def exact_quotient(f: VectorCode, total: Value, divisor: int) -> Value:
+    """Of a multiple that may have wrapped round: an odd factor has an inverse modulo 2**32."""
+    shift = (divisor & -divisor).bit_length() - 1
+    inverse = pow(divisor >> shift, -1, 2**32)
+    total = total if inverse == 1 else f.mul(total, inverse)
+    return f.op("ashr", total, shift) if shift else total

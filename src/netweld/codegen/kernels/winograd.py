@@ -9,10 +9,18 @@ import math
 from functools import reduce
 
 from netweld.codegen.code import unravel
-from netweld.codegen.formula import Epilogue
+from netweld.codegen.formula import Epilogue, scalar_value
 from netweld.codegen.function import Function, Point
-from netweld.codegen.kernels.microkernel import LINE_FLOATS, Panel, fetching_next, multiply
-from netweld.codegen.kernels.transforms import transform_inputs, transform_outputs
+from netweld.codegen.kernels.microkernel import (
+    Panel,
+    fetching_next,
+    multiply,
+    per_line,
+    vectors_per_line,
+)
+from netweld.codegen.kernels.reduce import neutral
+from netweld.codegen.kernels.transforms import exact_quotient, transform_inputs, transform_outputs
+from netweld.codegen.quantized import centred
 from netweld.codegen.values import Condition, Int, Value
 from netweld.dims import ceil_div, product
 from netweld.program.kernels import Winograd
@@ -34,21 +42,24 @@ class _Emitter:
         ]
         channels = kernel.source.shape[-1]
         assert isinstance(channels, int)
-        self.channels, self.blocks = channels, -(-channels // f.lanes)
+        self.blocks = -(-channels // f.lanes)
+        # A vector of transformed inputs holds as many blocks as a step takes channels.
+        self.dot, self.dtype, self.joined = kernel.dot, kernel.dot.source, kernel.dot.depth
+        self.steps, self.vectors = -(-channels // self.joined), -(-self.blocks // self.joined)
         # What one product sums over, besides the channels: depth taps and phases.
         self.layers = (kernel.windows[0].size, self.down.phases, self.across.phases)
         positions = self.down.points * self.across.points
         # Odd numbers of cache lines keep rows and positions in different cache sets.
-        self.row_step = _odd_lines(self.layers[0] * self.layers[1] * self.layers[2] * self.depth)
-        self.position_step = _odd_lines(kernel.longest_band * self.row_step)
+        self.row_step = _odd_lines(math.prod(self.layers) * self.depth, self.dtype)
+        self.position_step = _odd_lines(kernel.longest_band * self.row_step, self.dtype)
         self.product_step = (positions | 1) * f.lanes
-        self.transformed = f.scratch(positions * self.position_step)
-        self.corners = f.scratch(kernel.longest_band * 8)
+        self.transformed = f.scratch(positions * self.position_step, self.dtype)
+        self.corners = f.scratch(kernel.longest_band * 4, "int64")
         self.products = f.scratch(kernel.longest_band * kernel.tile.blocks[0] * self.product_step)
 
     @property
     def depth(self) -> int:
-        return self.blocks * self.f.lanes
+        return self.vectors * self.joined * self.f.lanes
 
     def layer_start(self, tap: Int, row_phase: Int, column_phase: Int) -> Int:
         return ((tap * self.layers[1] + row_phase) * self.layers[2] + column_phase) * self.depth
@@ -63,10 +74,11 @@ class _Emitter:
                 for number in f.range(first, last):
                     self.note_corner(number - first, self.corner(number))
                 taps, *phases = ((0, size) for size in self.layers)
-                for tap, block, number, *phase in f.ranges(
-                    [taps, (0, self.blocks), (first, last), *phases]
+                for tap, vector, number, *phase in f.ranges(
+                    [taps, (0, self.vectors), (first, last), *phases]
                 ):
                     place = (number - first) * self.row_step + self.layer_start(tap, *phase)
+                    block = vector * self.joined
                     self.transform_input(group, number - first, [tap, *phase], block, place)
             first_block, last_block = f.chunk(panel, kernel.tile.blocks[0], blocks)
             for block, width in f.pieces(first_block, last_block, kernel.tile.blocks):
@@ -120,8 +132,8 @@ class _Emitter:
             for first, count in f.pieces(
                 0, pixels * scale, (_FETCHES, pixels * scale % _FETCHES or 1)
             ):
-                for n in range(0, count, LINE_FLOATS // f.lanes):
-                    f.prefetch(f.advance(start, (done * scale + first + n) * step))
+                for n in range(0, count, vectors_per_line(f, view.dtype)):
+                    f.prefetch(f.advance(start, (done * scale + first + n) * step, view.dtype))
 
         streams = self.epilogue.streams(f, range(1, _CHANNELS))
         for view in streams if kernel.keeps_output else streams[1:]:
@@ -148,7 +160,7 @@ class _Emitter:
         ]
         ends = [(line[n], size) for line, size in zip(wanted, sizes, strict=True) for n in (0, -1)]
         is_interior = f.every(f.within(*end) for end in ends)
-        start = f.advance(self.transformed, place + block * f.lanes)
+        start = f.advance(self.transformed, place + block * f.lanes, self.dtype)
         with f.when(is_interior):
             self.transform_patch(
                 group, image, block, [[(n, True) for n in a] for a in wanted], start
@@ -166,20 +178,38 @@ class _Emitter:
         """`axes` has, for depth, height and width, each coordinate and whether it is inside."""
         f, source = self.f, self.kernel.source
         ((depth, depth_inside),), rows, columns = axes
+        blocks = [block + n for n in range(self.joined)]
+        if self.blocks % self.joined:
+            blocks = [f.minimum(n, self.blocks - 1) for n in blocks]
         halfway = []
         for row, row_inside in rows:
-            start = f.address(source, Point([group, image, depth, row, 0, block], _CHANNELS))
-            vectors = [
-                f.select(inside, f.load(f.advance(start, column * f.size(source.strides[4]))), 0.0)
-                for column, inside in columns
+            starts = [
+                f.address(source, Point([group, image, depth, row, 0, n], _CHANNELS))
+                for n in blocks
             ]
+            vectors = [self.masked(inside, self.read(starts, column)) for column, inside in columns]
             inside = f.every([depth_inside, row_inside])
             halfway.append(
-                [f.select(inside, v, 0.0) for v in transform_inputs(f, self.across, vectors)]
+                [self.masked(inside, v) for v in transform_inputs(f, self.across, vectors)]
             )
         for x, column_vectors in enumerate(zip(*halfway, strict=True)):
             for y, vector in enumerate(transform_inputs(f, self.down, column_vectors)):
-                f.store(f.advance(to, (y * self.across.points + x) * self.position_step), vector)
+                place = (y * self.across.points + x) * self.position_step
+                f.store(f.advance(to, place, self.dtype), vector)
+
+    def read(self, starts: list[Value], column: Int) -> Value:
+        f, source, zero = self.f, self.kernel.source, self.kernel.zero
+        step = column * f.size(source.strides[4])
+        vector, *others = (f.load(f.advance(at, step, source.dtype), source.dtype) for at in starts)
+        for other in others:
+            vector = f.shuffle(vector, other, range(2 * f.lanes))
+        return vector if zero is None else centred(f, self.dtype, vector, scalar_value(f, zero))
+
+    def masked(self, inside: Condition, vector: Value) -> Value:
+        f = self.f
+        if self.joined == 1 or inside is True:
+            return f.select(inside, vector, 0)
+        return f.reinterpreted(f.select(inside, f.reinterpreted(vector, "int32"), 0), self.dtype)
 
     def phases_at(self, scheme: Scheme, point: Int) -> Int:
         if scheme.last_phases == scheme.phases:
@@ -193,26 +223,30 @@ class _Emitter:
         f, kernel, down, across = self.f, self.kernel, self.down, self.across
         position = y * across.points + x
         taps, tall, wide = self.layers[0], self.phases_at(down, y), self.phases_at(across, x)
-        per_product = taps * self.channels * f.lanes
+        vector = f.lanes * self.dot.depth
+        per_product = taps * self.steps * vector
         earlier = y * (down.phases * across.products) + tall * (x * across.phases)
         start = f.advance(
             f.address(kernel.weights, Point([group], None)),
             (block * (down.products * across.products) + earlier * width) * per_product,
+            self.dot.weight,
         )
-        steps = tall * wide * (taps * self.channels)
-        panel = Panel(start, width * f.lanes, f.lanes)
+        steps = tall * wide * (taps * self.steps)
+        panel = Panel(start, width * vector, vector, dot=self.dot)
         panel = fetching_next(f, panel, steps, kernel.prefetch, kernel.tile.rows[0], row, height)
-        sums = [f.filled(0.0)] * (height * width)
-        first = f.advance(self.transformed, position * self.position_step + row * self.row_step)
+        sums = [f.filled(0, self.dot.total)] * (height * width)
+        first = f.advance(
+            self.transformed, position * self.position_step + row * self.row_step, self.dtype
+        )
         for tap, i, j in f.ranges([(0, taps), (0, tall), (0, wide)], sums):
-            layer = f.advance(first, self.layer_start(tap, i, j))
-            rows = [f.advance(layer, n * self.row_step) for n in range(height)]
+            layer = f.advance(first, self.layer_start(tap, i, j), self.dtype)
+            rows = [f.advance(layer, n * self.row_step, self.dtype) for n in range(height)]
             number = (tap * tall + i) * wide + j
-            multiply(f, sums, rows, 1, panel, number * self.channels, self.channels)
-        for n, vector in enumerate(sums):
+            multiply(f, sums, rows, self.dot.depth, panel, number * self.steps, self.steps)
+        for n, total in enumerate(sums):
             i, j = divmod(n, width)
             place = (j * kernel.longest_band + row + i) * self.product_step + position * f.lanes
-            f.store(f.advance(self.products, place), vector)
+            f.store(f.advance(self.products, place), total)
 
     def transform_output(self, group: Int, number: Int, block: Int, place: Int) -> None:
         f, kernel, down, across = self.f, self.kernel, self.down, self.across
@@ -223,6 +257,9 @@ class _Emitter:
         def slot(y: Int, x: Int) -> Value:
             return f.advance(start, (y * across.points + x) * f.lanes)
 
+        def total(y: Int, x: Int) -> Value:
+            return f.load(slot(y, x), self.dot.total)
+
         def store_row(y: Int, vectors: list[Value]) -> None:
             row = top + y * kernel.windows[1].dilation
             with f.when(self.is_inside(3, row, y if isinstance(y, int) else down.size - 1)):
@@ -230,14 +267,15 @@ class _Emitter:
                     column = left + x * kernel.windows[2].dilation
                     with f.when(self.is_inside(4, column, x)):
                         point = Point([group, image, depth, row, column, block], _CHANNELS, count)
-                        value = f.splat(self.epilogue.at(f, point, [vector]))
+                        sums = exact_quotient(f, vector, down.multiple * across.multiple)
+                        value = f.splat(self.epilogue.at(f, point, [sums]))
                         if kernel.keeps_output:
                             f.write(kernel.output, point, value)
                         if kernel.pooled:
                             f.store(slot(y, x), value)
 
         columns = [
-            transform_outputs(f, down, [f.load(slot(y, x)) for y in range(down.points)])
+            transform_outputs(f, down, [total(y, x) for y in range(down.points)])
             for x in range(across.points)
         ]
         if not self.epilogue.is_long:
@@ -248,15 +286,17 @@ class _Emitter:
                 for y, vector in enumerate(column):
                     f.store(slot(y, x), vector)
             for looped in f.range(0, down.size):
-                store_row(looped, [f.load(slot(looped, x)) for x in range(across.points)])
+                store_row(looped, [total(looped, x) for x in range(across.points)])
         if kernel.pooled is None:
             return
+        dtype = kernel.pooled.dtype
+        lowest = f.filled(neutral("max", dtype), dtype)
         for y, x in itertools.product(range(0, down.size, 2), range(0, across.size, 2)):
             ends = [self.is_inside(3, top + y + 1, y + 1), self.is_inside(4, left + x + 1, x + 1)]
             with f.when(f.every(ends)):
-                window = [f.load(slot(y + i, x + j)) for i in (0, 1) for j in (0, 1)]
+                window = [f.load(slot(y + i, x + j), dtype) for i in (0, 1) for j in (0, 1)]
                 point = Point([image, top // 2 + y // 2, left // 2 + x // 2, block], 3, count)
-                f.write(kernel.pooled, point, reduce(f.at_least, window, f.filled(-math.inf)))
+                f.write(kernel.pooled, point, reduce(f.at_least, window, lowest))
 
     def is_inside(self, axis: int, coordinate: Int, step: int) -> bool | Value:
         size, dilation = self.kernel.output.shape[axis], self.kernel.windows[axis - 2].dilation
@@ -265,8 +305,8 @@ class _Emitter:
         return always or self.f.less(coordinate, self.f.size(size))
 
 
-def _odd_lines(floats: int) -> int:
-    return (-(-floats // LINE_FLOATS) | 1) * LINE_FLOATS
+def _odd_lines(count: int, dtype: str) -> int:
+    return (-(-count // per_line(dtype)) | 1) * per_line(dtype)
 
 
 def emit_winograd(f: Function, kernel: Winograd) -> None:

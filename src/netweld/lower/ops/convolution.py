@@ -6,17 +6,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
-from netweld.dims import product
-from netweld.graph.query import attribute, constant_array, input_at
+from netweld.dims import Size, product
+from netweld.graph.query import Array, attribute, constant_array, input_at
 from netweld.lower.channels import MAX_CHANNELS, Channels, Pick
-from netweld.lower.context import Context, need, static
+from netweld.lower.context import Context, NoKernel, need, static
+from netweld.lower.layers import Layer, layer_of, leave_room
 from netweld.lower.operands import operand, per_channel
 from netweld.lower.ops.padding import padded_with
 from netweld.lower.registry import lowers
 from netweld.lower.schedule.convolution import Convolution, Phase
+from netweld.lower.schedule.integers import largest_sum, recoded
 from netweld.lower.schedule.packing import Filters
 from netweld.lower.windows import geometry
-from netweld.program.expression import constant, result
+from netweld.program.expression import constant, load
 from netweld.program.kernels import Window
 from netweld.program.view import Shape, View
 
@@ -53,13 +55,15 @@ def _in_whole_blocks(groups: int, size: int, lanes: int) -> list[int | None]:
     ]
 
 
-def _allows_winograd(context: Context) -> bool:
+def _allows_winograd(context: Context, layer: Layer) -> bool:
+    if layer.zero is not None:
+        return context.setting.winograd and layer.bits == 8
     return context.setting.winograd and not context.rounding.against_mixing(context.node)
 
 
 def emit_phases(
     context: Context,
-    source: View,
+    layer: Layer,
     phases: list[Phase],
     bias: View | None,
     channels: int,
@@ -68,11 +72,14 @@ def emit_phases(
 ) -> View:
     """`sizes` are the spatial ones, where they are not the node's own."""
     shape = (context.output_shape[0], channels, *(sizes or context.output_shape[2:]))
-    context.require_equal(source.shape[0], shape[0])
-    output, formula = context.memory.allocate("float32", shape, blocked=1), result()
+    context.require_equal(layer.source.shape[0], shape[0])
+    output = context.memory.allocate(layer.dtype, shape, blocked=1)
+    formula = layer.formula(context, output, 1)
     if bias is not None:
         formula += operand(context, per_channel(context, bias, shape), output)
-    work = Convolution(source, tuple(phases), sliding, _allows_winograd(context))
+    work = Convolution(
+        layer.source, tuple(phases), sliding, _allows_winograd(context, layer), layer.zero
+    )
     context.emit(output, formula, work=work, vector_axis=1)
     weights = phases[0].weights
     if sliding and isinstance(weights, Filters) and weights.array.shape[2] == 1:
@@ -94,37 +101,74 @@ def _refiltered(
     return changed
 
 
+def _sums_fit_floats(layer: Layer, phases: list[Phase]) -> bool:
+    arrays = [phase.weights.array for phase in phases if isinstance(phase.weights, Filters)]
+    filters = (array.reshape(array.shape[0] * array.shape[1], -1) for array in arrays)
+    return layer.zero is None or all(255 * largest_sum(array) < 2**24 for array in filters)
+
+
+def _in_its_final_type(context: Context, layer: Layer, phases: list[Phase]) -> Layer:
+    """Where the producer can convert the codes. Winograd's input transform does it for itself."""
+    weights, windows = phases[0].weights, phases[0].windows
+    if layer.zero is None or not isinstance(weights, Filters):
+        return layer
+    suits_winograd = all(w.stride == 1 for w in windows) and any(w.size > 1 for w in windows)
+    if not layer.is_fresh or (suits_winograd and _allows_winograd(context, layer)):
+        return layer
+    return layer.as_type(context, layer.multiplied_type(context, weights.array[0]))
+
+
+def _block_by_block(
+    context: Context, layer: Layer, phases: list[Phase], addend: ir.Value | None, grouping: Grouping
+) -> View:
+    """Each group of inputs and of outputs is filled up to whole blocks."""
+    lanes, groups, spare = context.lanes, grouping.groups, -grouping.outputs % context.lanes
+
+    def filled(vector: Array) -> Array:
+        return np.pad(vector.reshape(groups, -1), [(0, 0), (0, spare)]).reshape(-1)
+
+    spread = _picked(context, layer.source, _in_whole_blocks(groups, grouping.inputs, lanes))
+    numbers = _in_whole_blocks(groups, grouping.outputs, lanes)
+    bias = context.view(addend) if addend else None
+    if spare and addend:
+        if (array := constant_array(addend)) is None:
+            raise NoKernel
+        bias = context.memory.constant(filled(array), "float32")
+    if spare:
+        layer = replace(layer, scales=None if layer.scales is None else filled(layer.scales))
+        phases = _refiltered(phases, "filled", spare)
+    layer = replace(layer, source=context.realized(spread))
+    wide = emit_phases(context, layer, phases, bias, len(numbers), sliding=False)
+    real = [place for place, number in enumerate(numbers) if number is not None]
+    return context.realized(_picked(context, wide, real))
+
+
 def convolve(
-    context: Context, node: ir.Node, source: View, phases: list[Phase], bias_input: int = 2
+    context: Context, node: ir.Node, layer: Layer, phases: list[Phase], bias_input: int = 2
 ) -> None:
-    lanes, grouping = context.lanes, grouping_of(context, node, source)
+    lanes, grouping = context.lanes, grouping_of(context, node, layer.source)
     groups, inputs, outputs = grouping.groups, grouping.inputs, grouping.outputs
-    bias = context.floats(bias_input) if input_at(node, bias_input) else None
+    addend = input_at(node, bias_input) if layer.dtype == "float32" else None
+    need(addend is None or context.dtype(addend) == "float32")
+    bias = context.view(addend) if addend else None
     channels = groups * outputs
+    is_narrow = inputs == 1 or (inputs == outputs and inputs < lanes and lanes % inputs == 0)
     if groups == 1:
-        context.define(emit_phases(context, source, phases, bias, channels, sliding=False))
-    elif inputs == 1 and outputs > 1:
-        repeated = _picked(context, source, [n // outputs for n in range(channels)])
-        phases = _refiltered(phases, "repeated", groups=channels)
-        context.define(
-            emit_phases(context, context.realized(repeated), phases, bias, channels, True)
-        )
-    elif inputs == outputs and inputs < lanes and lanes % inputs == 0:
-        context.define(emit_phases(context, context.blocked(source), phases, bias, channels, True))
-    else:
-        spread = _picked(context, source, _in_whole_blocks(groups, inputs, lanes))
-        numbers = _in_whole_blocks(groups, outputs, lanes)
-        if outputs % lanes and bias is not None:
-            values = np.pad(
-                context.array(bias_input).reshape(groups, -1), [(0, 0), (0, -outputs % lanes)]
+        layer = _in_its_final_type(context, layer, phases)
+        context.define(emit_phases(context, layer, phases, bias, channels, sliding=False))
+    elif is_narrow and _sums_fit_floats(layer, phases):
+        layer = layer.without_zero(context)
+        source = context.blocked(layer.source)
+        if outputs > inputs:
+            source = context.realized(
+                _picked(context, source, [n // outputs for n in range(channels)])
             )
-            bias = context.memory.constant(values.reshape(-1), "float32")
-        phases = _refiltered(phases, "filled", -outputs % lanes) if outputs % lanes else phases
-        wide = emit_phases(
-            context, context.realized(spread), phases, bias, len(numbers), sliding=False
+            phases = _refiltered(phases, "repeated", groups=channels)
+        context.define(
+            emit_phases(context, replace(layer, source=source), phases, bias, channels, True)
         )
-        real = [place for place, number in enumerate(numbers) if number is not None]
-        context.define(context.realized(_picked(context, wide, real)))
+    else:
+        context.define(_block_by_block(context, layer, phases, addend, grouping))
 
 
 def _runtime_weights(context: Context, node: ir.Node) -> View:
@@ -137,35 +181,59 @@ def _runtime_weights(context: Context, node: ir.Node) -> View:
     return context.blocked(flat.permuted([2, 1, 0]), 2, compact=True).with_axis(0)
 
 
-def _repays_blocks(context: Context, weights: Filters | View, windows: Sequence[Window]) -> bool:
+def _repays_blocks(
+    context: Context, layer: Layer, weights: Filters | View, windows: Sequence[Window]
+) -> bool:
     """Winograd needs blocks, and on a large window it saves more than their filler costs."""
     is_large = all(w.stride <= 2 and w.size >= 3 * w.stride and w.size > 4 for w in windows[-2:])
     is_wide = isinstance(weights, Filters) and weights.array.shape[1] >= 4 * context.lanes
-    return len(windows) > 1 and is_large and is_wide and _allows_winograd(context)
+    return len(windows) > 1 and is_large and is_wide and _allows_winograd(context, layer)
 
 
+def _stem_codes(
+    context: Context, layer: Layer, windows: Sequence[Window], ends: Sequence[Size]
+) -> Layer:
+    """A padded copy in planes, or in pixels if they come so, of the type that is multiplied."""
+    source, dtype = context.plain(layer.source), layer.multiplied_type(context, None)
+    assert layer.zero is not None
+    sizes = (n + w.before + end for n, w, end in zip(source.shape[2:], windows, ends, strict=True))
+    in_pixels = source.strides[1] == 1 and source.shape[1] != 1
+    order = [0, *range(2, source.rank), 1] if in_pixels else None
+    output = inside = context.memory.allocate(dtype, (*source.shape[:2], *sizes), order)
+    for axis, window in enumerate(windows, 2):
+        inside = inside.sliced(axis, window.before, source.shape[axis])
+    formula, zero = recoded(load(source), layer.zero, dtype)
+    if output.shape != source.shape:
+        filler = zero.cast(dtype).with_views(lambda view: view.broadcast_to(output.shape))
+        context.emit(output, filler, None)
+    context.emit(inside, formula, None)
+    return replace(layer, source=leave_room(context, output), zero=zero, is_fresh=False)
+
+
+@lowers("ConvInteger", unless="with weights or their zero points not constant")
 @lowers("Conv", unless="grouped, with weights that are not constant")
 def lower_conv(context: Context, node: ir.Node) -> None:
-    source, shape = context.floats(), context.output_shape
+    layer, shape = layer_of(context, node, 0), context.output_shape
+    source, array = layer.source, layer.weights
     filters, inputs, *kernel = static(context.shape(node.inputs[1]))
     windows, ends = geometry(node, kernel, source.shape, shape)
     grouping = grouping_of(context, node, source)
     need((filters, inputs) == (grouping.groups * grouping.outputs, grouping.inputs) and filters)
-    array = constant_array(node.inputs[1])
     weights: Filters | View
     if array is None:
         weights = _runtime_weights(context, node)
     else:
         array = array.reshape(grouping.groups, grouping.outputs, inputs, *kernel)
-        weights = Filters(array, (node.inputs[1], grouping.groups))
+        weights = Filters(array, (layer.key, grouping.groups))
     padded = any(pad != 0 for pad in (*ends, *(window.before for window in windows)))
     for size, count, window, end in zip(source.shape[2:], shape[2:], windows, ends, strict=True):
         room = size + window.before + end - (count - 1) * window.stride - window.span
         context.require(room, f"a size of {size} is too small for its kernel")
-    if grouping.groups == 1 and source.blocked != 1:
-        is_stem = inputs < _FEWEST_BLOCKED_CHANNELS and not _repays_blocks(
-            context, weights, windows
-        )
+    is_narrow = inputs < _FEWEST_BLOCKED_CHANNELS
+    if grouping.groups > 1 or source.blocked == 1:
+        pass
+    elif layer.zero is None:
+        is_stem = is_narrow and not _repays_blocks(context, layer, weights, windows)
         if not is_stem and (padded or source.strides[1] != 1 or inputs % context.lanes == 0):
             source = context.blocked(source)
         elif padded:
@@ -176,4 +244,10 @@ def lower_conv(context: Context, node: ir.Node) -> None:
             windows, padded = [replace(window, before=0) for window in windows], False
         else:
             source = context.plain(source)
-    convolve(context, node, source, [Phase(weights, tuple(windows), padded)])
+    elif is_narrow and kernel[-1] > 1 and windows[-1].dilation == 1:
+        layer = _stem_codes(context, layer, windows, ends)
+        source, windows, padded = layer.source, [replace(w, before=0) for w in windows], False
+    else:
+        source = context.blocked(source)
+    phase = Phase(weights, tuple(windows), padded)
+    convolve(context, node, replace(layer, source=source), [phase])

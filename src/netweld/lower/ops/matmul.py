@@ -1,15 +1,19 @@
 """MatMul and Gemm, on the convolution's kernel."""
 
+from dataclasses import replace
+
 import onnx_ir as ir
 
-from netweld.graph.query import attribute, constant_array, input_at
+from netweld.graph.query import attribute, input_at
 from netweld.lower.context import Context, need
+from netweld.lower.layers import Layer, layer_of, leave_room
 from netweld.lower.layouts import suits
 from netweld.lower.operands import operand, source
 from netweld.lower.registry import lowers
 from netweld.lower.schedule.packing import Filters
 from netweld.lower.schedule.products import MatrixProduct
-from netweld.program.expression import Expr, result
+from netweld.program.dots import MAX_DEPTH
+from netweld.program.expression import Expr, load, result
 from netweld.program.view import Shape, View
 
 # With more rows than this, copying the right operand into compact blocks pays for itself.
@@ -22,11 +26,18 @@ def as_left_operand(context: Context, view: View) -> View:
 
 
 def times_constant(
-    context: Context, left: View, filters: Filters, output: View, formula: Expr
+    context: Context,
+    left: View,
+    filters: Filters,
+    output: View,
+    formula: Expr,
+    zero: Expr | None = None,
 ) -> None:
     need(filters.array.size)
     left = context.taken_as(left, (*output.shape[:-1], filters.array.shape[2]))
-    context.emit(output, formula, work=MatrixProduct(left, filters), vector_axis=output.rank - 1)
+    context.emit(
+        output, formula, work=MatrixProduct(left, filters, zero), vector_axis=output.rank - 1
+    )
 
 
 def times_tensor(context: Context, left: View, right: View, output: View, formula: Expr) -> None:
@@ -41,30 +52,46 @@ def times_tensor(context: Context, left: View, right: View, output: View, formul
     context.emit(output, formula, work=MatrixProduct(left, right), vector_axis=last)
 
 
-def _output(context: Context, left: View, shape: Shape) -> View:
+def _times_weights(
+    context: Context, layer: Layer, filters: Filters, output: View, formula: Expr
+) -> None:
+    if layer.zero is not None:
+        if layer.is_fresh:
+            layer = layer.as_type(context, layer.multiplied_type(context, filters.array[0]))
+        left = layer.source
+        is_in_steps = left.strides[-1] == 1 and left.shape[-1] % MAX_DEPTH == 0
+        if left.blocked is None and not is_in_steps:
+            rows = leave_room(context, context.memory.allocate(left.dtype, left.shape))
+            layer = replace(layer, source=context.emit(rows, load(left), "Copy"))
+    times_constant(context, layer.source, filters, output, formula, layer.zero)
+
+
+def _output(context: Context, left: View, shape: Shape, dtype: str) -> View:
     """A channel-last tensor that came in blocks stays in blocks."""
     stays = len(shape) > 2 and left.blocked == left.rank - 1
-    return context.memory.allocate("float32", shape, blocked=len(shape) - 1 if stays else None)
+    return context.memory.allocate(dtype, shape, blocked=len(shape) - 1 if stays else None)
 
 
+@lowers("MatMulInteger", unless="by other than a constant matrix")
 @lowers("MatMul")
 def lower_matmul(context: Context, node: ir.Node) -> None:
-    left, shape = context.floats(), context.output_shape
-    right_rank = len(context.shape(node.inputs[1]))
-    need(left.rank and right_rank and context.dtype(node.inputs[1]) == "float32")
+    shape, right_rank = context.output_shape, len(context.shape(node.inputs[1]))
+    layer = layer_of(context, node, 1) if right_rank == 2 else Layer(context.floats())
+    left = layer.source
+    need(left.rank and right_rank)
     whole = list(shape) if right_rank > 1 else [*shape, 1]
     added = [] if right_rank > 1 else [-1]
     if left.rank == 1:
         left, added = left.with_axis(0), [*added, -2]
         whole.insert(len(whole) - 1, 1)
     left = as_left_operand(context, left)
-    output, array = _output(context, left, tuple(whole)), constant_array(node.inputs[1])
-    if array is not None and right_rank == 2:
-        times_constant(
-            context, left, Filters(array.T[None], (node.inputs[1], "T")), output, result()
-        )
+    output = _output(context, left, tuple(whole), layer.dtype)
+    if layer.weights is not None:
+        filters = Filters(layer.weights.T[None], (layer.key, "T"))
+        formula = layer.formula(context, output, output.rank - 1)
+        _times_weights(context, replace(layer, source=left), filters, output, formula)
     else:
-        right = context.input(1)
+        right = context.floats(1)
         times_tensor(
             context, left, right if right_rank > 1 else right.with_axis(1), output, result()
         )
@@ -74,21 +101,24 @@ def lower_matmul(context: Context, node: ir.Node) -> None:
 
 @lowers("Gemm")
 def lower_gemm(context: Context, node: ir.Node) -> None:
-    left, shape = context.floats(), context.output_shape
-    need(left.rank == len(shape) == len(context.shape(node.inputs[1])) == 2)
+    shape, flipped = context.output_shape, bool(attribute(node, "transB"))
+    need({len(context.shape(value)) for value in node.inputs[:2]} == {len(shape)} == {2})
+    layer = layer_of(context, node, 0 if flipped else 1)
+    left = layer.source
     need(context.dtype(node.inputs[1]) == "float32")
     left = as_left_operand(context, left.permuted([1, 0]) if attribute(node, "transA") else left)
     output = context.memory.allocate("float32", shape)
     alpha, beta = (attribute(node, name, 1.0) for name in ("alpha", "beta"))
-    formula = result() if alpha == 1 else result() * alpha
+    formula = layer.formula(context, output, 1)
+    formula = formula if alpha == 1 else formula * alpha
     if input_at(node, 2) and beta != 0:
         need(context.dtype(node.inputs[2]) == "float32")
         addend = operand(context, source(context, node.inputs[2]), output)
         formula += addend if beta == 1 else addend * beta
-    array, flipped = constant_array(node.inputs[1]), bool(attribute(node, "transB"))
-    if array is not None:
-        filters = Filters((array if flipped else array.T)[None], (node.inputs[1], flipped or "T"))
-        times_constant(context, left, filters, output, formula)
+    if (array := layer.weights) is not None:
+        filters = Filters((array if flipped else array.T)[None], (layer.key, flipped or "T"))
+        formula = formula.unfused() if layer.zero else formula
+        _times_weights(context, replace(layer, source=left), filters, output, formula)
     else:
         right = context.input(1)
         times_tensor(context, left, right.permuted([1, 0]) if flipped else right, output, formula)

@@ -9,12 +9,14 @@ import onnx_ir as ir
 from netweld.dims import Size
 from netweld.graph.query import attribute
 from netweld.lower.context import Context, need
+from netweld.lower.layers import Layer
+from netweld.lower.quantized.parameters import CODES, single_grid
 from netweld.lower.registry import lowers
 from netweld.lower.schedule.loops import Pooling
 from netweld.lower.windows import geometry
 from netweld.program.expression import Expr, constant, result
 from netweld.program.kernels import Window
-from netweld.program.view import View
+from netweld.program.view import ITEM_BYTES, View
 
 
 def _taps_between(window: Window, low: Size, high: Size, at: Expr) -> Expr:
@@ -47,17 +49,29 @@ def _divisor(
     return divisor
 
 
+def _steps(context: Context, node: ir.Node) -> tuple[View, Expr | None]:
+    """What a mean sums, and the scale of its result if those are codes."""
+    grid = single_grid(context, node.inputs[0])
+    if grid is None or ITEM_BYTES[grid[0].dtype] > 1:
+        return context.floats(), None
+    codes, scale, zero = grid
+    return Layer(codes, zero=zero).without_zero(context).source, scale
+
+
 @lowers("AveragePool")
 @lowers("MaxPool", unless="where indices are read")
 def lower_pool(context: Context, node: ir.Node) -> None:
-    source, shape = context.floats(), context.output_shape
+    shape, is_mean = context.output_shape, node.op_type == "AveragePool"
+    source, scale = _steps(context, node) if is_mean else (context.input(), None)
+    need(source.dtype in ("float32", *CODES))
     windows, ends = geometry(node, attribute(node, "kernel_shape", ()), source.shape, shape)
     source = context.blocked(context.taken_as(source, (*shape[:2], *source.shape[2:])))
     for size in source.shape[2:]:
         context.require(size - 1, "its input is empty")
-    kind, formula = "max", result()
-    if node.op_type == "AveragePool":
-        kind, formula = "sum", formula / _divisor(context, node, source, windows, ends)
-    output = context.memory.allocate("float32", shape, blocked=1)
+    kind, formula = "max", result(0, source.dtype)
+    if is_mean:
+        kind, formula = "sum", result() / _divisor(context, node, source, windows, ends)
+        formula = formula if scale is None else formula * scale
+    output = context.memory.allocate(formula.dtype, shape, blocked=1)
     work = Pooling(kind, source, tuple(windows))
     context.define(context.emit(output, formula, work=work, vector_axis=1))

@@ -1,47 +1,34 @@
 """QuantizeLinear and DequantizeLinear, as formulas: a pair of them fuses into its neighbours."""
 
-import numpy as np
 import onnx_ir as ir
 
-from netweld.graph.query import attribute, input_at
 from netweld.lower.context import Context, need
-from netweld.lower.operands import operand, source
-from netweld.lower.ops.reduction import normal_axes
+from netweld.lower.operands import operand
+from netweld.lower.quantized.parameters import CODES, centred_like, parameters
 from netweld.lower.registry import lowers
-from netweld.program.expression import Expr, constant, load, where
-from netweld.program.view import View
+from netweld.program.expression import load
+from netweld.program.quantized import known, quantized
+
+_UNLESS = "by blocks, with float16, or other than 8-bit and 16-bit integers"
 
 
-def _parameter(context: Context, node: ir.Node, index: int, output: View) -> Expr:
-    """One number, or one for each position along `axis`."""
-    value = input_at(node, index)
-    if value is None:
-        return constant(0)
-    given, shape = source(context, value), context.shape(value)
-    need(len(shape) <= 1)
-    if isinstance(given, View) and shape not in ((), (1,)):
-        (axis,) = normal_axes([attribute(node, "axis", 1)], output.rank)
-        for _ in range(axis + 1, output.rank):
-            given = given.with_axis(1)
-    return operand(context, given, output).cast("float32")
-
-
-@lowers(
-    "QuantizeLinear", "DequantizeLinear", unless="by blocks, with float16, or other than 8 bits"
-)
-def lower_quantization(context: Context, node: ir.Node) -> None:
-    data, dtype = context.input(), context.dtype(node.outputs[0])
-    ends = [context.shapes.of(value).dtype for value in (*node.inputs[:2], *node.outputs) if value]
-    need(ir.DataType.FLOAT16 not in ends and ends[1] == ir.DataType.FLOAT)
-    need(not attribute(node, "block_size") and not attribute(node, "precision"))
+@lowers("QuantizeLinear", unless=_UNLESS)
+def lower_quantize(context: Context, node: ir.Node) -> None:
+    data, dtype = context.floats(), context.dtype(node.outputs[0])
+    need(dtype in CODES)
     output = context.like(data, data.shape, dtype)
-    scale, zero = (_parameter(context, node, index, output) for index in (1, 2))
-    if node.op_type == "DequantizeLinear":
-        need(data.dtype in ("int8", "uint8") and dtype == "float32")
-        formula = (load(data).cast(dtype) - zero) * scale
-    else:
-        need(data.dtype == "float32" and dtype in ("int8", "uint8"))
-        steps, limits = (load(data) / scale).apply("round") + zero, np.iinfo(dtype)
-        steps = where(steps.compare("greater", limits.min), steps, limits.min)
-        formula = steps.apply("at_most", limits.max).cast(dtype)
-    context.define(context.emit(output, formula))
+    scale, zero = (operand(context, p, output) for p in parameters(context, node, data.rank))
+    steps = load(data) if known(scale) == 1 else load(data) / scale
+    context.define(context.emit(output, quantized(steps, zero.cast("int32"), dtype)))
+
+
+@lowers("DequantizeLinear", unless=_UNLESS)
+def lower_dequantize(context: Context, node: ir.Node) -> None:
+    codes = context.input()
+    need(codes.dtype in (*CODES, "int32") and context.dtype(node.outputs[0]) == "float32")
+    output = context.like(codes, codes.shape, "float32")
+    scale, zero = parameters(context, node, codes.rank)
+    steps = centred_like(context, load(codes), zero, output, "float32")
+    context.define(
+        context.emit(output, steps.apply("rounded_mul", operand(context, scale, output)))
+    )

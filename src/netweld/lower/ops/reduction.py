@@ -8,10 +8,12 @@ from netweld.dims import Size, maximum, minimum, product
 from netweld.graph.query import attribute
 from netweld.lower.context import Context, need
 from netweld.lower.layouts import vector_axis
+from netweld.lower.quantized.parameters import single_grid
 from netweld.lower.registry import lowers
 from netweld.lower.schedule.loops import Reduction
 from netweld.program.expression import Expr, load, result, where
 from netweld.program.kernels import Pass
+from netweld.program.quantized import centred
 from netweld.program.view import View
 
 Recipe = tuple[list[Pass], Expr]
@@ -94,6 +96,18 @@ _FLOATS: dict[str, Callable[[Expr, Size], Recipe]] = {
 _RECIPES = _ANY_TYPE | _NUMBERS | _FLOATS
 
 
+def _reduced(context: Context, node: ir.Node, name: str, axes: list[int]) -> tuple[View, Recipe]:
+    """A mean or sum of codes reads them, and is scaled once."""
+    grid = single_grid(context, node.inputs[0]) if name in ("Mean", "Sum") and axes else None
+    if grid is None:
+        source = context.input()
+        source = source if source.rank else source.with_axis(0)
+        return source, _RECIPES[name](load(source), count_of(source, axes))
+    codes, scale, zero = grid
+    passes, formula = _RECIPES[name](centred(load(codes), zero), count_of(codes, axes))
+    return codes, (passes, formula * scale)
+
+
 @lowers(*(f"Reduce{name}" for name in _ANY_TYPE | _NUMBERS), unless="over axes that depend on data")
 @lowers(
     *(f"Reduce{name}" for name in _FLOATS), unless="on integers, or over axes that depend on data"
@@ -105,21 +119,21 @@ def lower_reduce(context: Context, node: ir.Node) -> None:
     axes = normal_axes(context.integers(1, "axes") or [], source.rank or 1)
     if not axes and not attribute(node, "noop_with_empty_axes"):
         axes = list(range(source.rank))
-    source = source if source.rank else source.with_axis(0)
-    recipe = _RECIPES[name](load(source), count_of(source, axes))
+    source, recipe = _reduced(context, node, name, axes)
     if context.output_shape:
         _collapse(context, source, axes, recipe)
     else:
-        output = context.memory.allocate(source.dtype, (1,) * source.rank)
+        output = context.memory.allocate(recipe[1].dtype, (1,) * source.rank)
         context.define(emit_passes(context, source, axes, recipe, output, True).permuted([]))
 
 
 @lowers("GlobalAveragePool", "GlobalMaxPool")
 def lower_global_pool(context: Context, node: ir.Node) -> None:
-    source = context.floats()
-    axes = list(range(2, source.rank))
-    recipe = _RECIPES["Max" if node.op_type == "GlobalMaxPool" else "Mean"]
-    _collapse(context, source, axes, recipe(load(source), count_of(source, axes)))
+    axes = list(range(2, context.floats().rank))
+    source, recipe = _reduced(
+        context, node, "Max" if node.op_type == "GlobalMaxPool" else "Mean", axes
+    )
+    _collapse(context, source, axes, recipe)
 
 
 @lowers("ArgMax", "ArgMin")

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from netweld.dims import minimum, product
 from netweld.graph.query import attribute, input_at
 from netweld.lower.context import Context, need, static
+from netweld.lower.layers import Layer
 from netweld.lower.ops.convolution import convolve, grouping_of
 from netweld.lower.ops.reduction import collapsed
 from netweld.lower.registry import lowers
@@ -152,4 +153,4 @@ def lower_deformable(context: Context, node: ir.Node) -> None:
     array = array.reshape(grouping.groups, grouping.outputs, -1, taps, *[1] * len(others))
     summed = (Window(taps, taps), *[Window()] * len(others))
     phase = Phase(Filters(array, (node.inputs[1], grouping.groups, "taps")), summed, padded=False)
-    convolve(context, node, context.blocked(rows), [phase], bias_input=3)
+    convolve(context, node, Layer(context.blocked(rows)), [phase], bias_input=3)

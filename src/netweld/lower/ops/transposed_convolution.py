@@ -11,7 +11,8 @@ import onnx_ir as ir
 
 from netweld.dims import Size, ceil_div, maximum
 from netweld.graph.query import Array, attribute, input_at
-from netweld.lower.context import Context, need, static
+from netweld.lower.context import Context, NoKernel, need, static
+from netweld.lower.layers import Layer, layer_of
 from netweld.lower.operands import operand, per_channel
 from netweld.lower.ops.convolution import convolve, emit_phases, grouping_of
 from netweld.lower.registry import lowers
@@ -20,7 +21,6 @@ from netweld.lower.schedule.packing import Filters
 from netweld.lower.windows import auto_pad, first_share, per_axis, stated_pads
 from netweld.program.expression import Expr, constant, take
 from netweld.program.kernels import Window
-from netweld.program.view import View
 
 _MAX_PHASES = 256
 
@@ -38,7 +38,7 @@ def _phases_along(window: Window, before: int) -> list[tuple[Window, list[int]]]
 
 
 def _phase_by_phase(
-    context: Context, node: ir.Node, source: View, array: Array, windows: Sequence[Window]
+    context: Context, node: ir.Node, layer: Layer, array: Array, windows: Sequence[Window]
 ) -> None:
     axes = [enumerate(_phases_along(window, *static([window.before]))) for window in windows]
     strides, sizes = [window.stride for window in windows], context.output_shape[2:]
@@ -50,12 +50,12 @@ def _phase_by_phase(
         part = array
         for axis, listed in enumerate(taps, 3):
             part = part.take(np.array(listed, int), axis)
-        weights = Filters(part, (node.inputs[1], len(array), tuple(map(tuple, taps))))
-        padded = set(plain) != {Window()} or tuple(counts) != source.shape[2:]
+        weights = Filters(part, (layer.key, len(array), tuple(map(tuple, taps))))
+        padded = set(plain) != {Window()} or tuple(counts) != layer.source.shape[2:]
         phases.append(
             Phase(weights, plain, padded, tuple(zip(starts, counts, strides, strict=True)))
         )
-    convolve(context, node, source, phases)
+    convolve(context, node, layer, phases)
 
 
 def _phase_offset(window: Window, step: Size, phase_step: int, at: Expr) -> Expr:
@@ -66,7 +66,7 @@ def _phase_offset(window: Window, step: Size, phase_step: int, at: Expr) -> Expr
 
 
 def _all_phases_at_once(
-    context: Context, node: ir.Node, source: View, array: Array, windows: Sequence[Window]
+    context: Context, node: ir.Node, layer: Layer, array: Array, windows: Sequence[Window]
 ) -> None:
     """So few channels leave room for every phase in one block; a gather then sorts them."""
     shape, rank = context.output_shape, len(windows)
@@ -79,10 +79,12 @@ def _all_phases_at_once(
     by_phase = np.flip(split, tuple(taps)).transpose(*phases, 0, 1, *taps)
     weights = by_phase.reshape(1, -1, *by_phase.shape[-rank - 1 :])
     sizes = tuple(ceil_div(n + w.before, w.stride) for n, w in zip(shape[2:], windows, strict=True))
-    padded = set(plain) != {Window()} or sizes != source.shape[2:]
-    key = (node.inputs[1], tuple(window.stride for window in windows), "phases")
+    padded = set(plain) != {Window()} or sizes != layer.source.shape[2:]
+    key = (layer.key, tuple(window.stride for window in windows), "phases")
     phase = Phase(Filters(weights, key), plain, padded)
-    wide = emit_phases(context, source, [phase], None, weights.shape[1], False, sizes)
+    if layer.scales is not None:
+        layer = replace(layer, scales=np.resize(layer.scales, weights.shape[1]))
+    wide = emit_phases(context, layer, [phase], None, weights.shape[1], False, sizes)
     offset, phase_step = constant(0, "int64"), weights.shape[1]
     for axis, window in enumerate(windows, 2):
         phase_step //= window.stride
@@ -97,7 +99,10 @@ def _all_phases_at_once(
 
 @lowers("ConvTranspose", unless="with weights that are not constant")
 def lower_conv_transpose(context: Context, node: ir.Node) -> None:
-    source, shape, array = context.floats(), context.output_shape, context.array(1)
+    layer, shape = layer_of(context, node, 1), context.output_shape
+    source, array = layer.source, layer.weights
+    if array is None:
+        raise NoKernel
     rank, grouping = source.rank - 2, grouping_of(context, node, source)
     need(rank > 0 and array.ndim == source.rank == len(shape) and array.size)
     need(array.shape[:2] == (grouping.groups * grouping.inputs, grouping.outputs))
@@ -117,4 +122,6 @@ def lower_conv_transpose(context: Context, node: ir.Node) -> None:
     lower = (
         _all_phases_at_once if grouping.groups == 1 and is_even and is_narrow else _phase_by_phase
     )
-    lower(context, node, context.blocked(source), array, windows)
+    scales = None if layer.scales is None else np.tile(layer.scales, grouping.groups)
+    layer = replace(layer, source=context.blocked(source), scales=scales)
+    lower(context, node, layer, array, windows)

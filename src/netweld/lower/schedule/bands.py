@@ -8,6 +8,7 @@ from netweld.dims import Size, ceil_div, maximum, product
 from netweld.lower.schedule.cost import FEWEST_PIXELS, finishing, share_of, tile_cycles
 from netweld.lower.schedule.setting import Setting
 from netweld.program.kernels import Gemm, Kernel, Sliding, Tile
+from netweld.program.view import ITEM_BYTES
 
 _BANDS_PER_THREAD = 2
 
@@ -41,7 +42,9 @@ def runs_of_pixels(kernels: Sequence[Kernel]) -> tuple[Size, Size] | None:
 
 
 def _depth(setting: Setting, gemm: Gemm) -> int:
-    return setting.typical(gemm.source.shape[-1]) * math.prod(w.size for w in gemm.windows)
+    return setting.typical(gemm.dot.steps(gemm.source.shape[-1])) * math.prod(
+        w.size for w in gemm.windows
+    )
 
 
 def _channels(setting: Setting, kernel: Kernel) -> int:
@@ -49,13 +52,18 @@ def _channels(setting: Setting, kernel: Kernel) -> int:
 
 
 def _weight_bytes(setting: Setting, kernels: Sequence[Kernel]) -> int:
-    return 4 * sum(_depth(setting, gemm) * _channels(setting, gemm) for gemm in _products(kernels))
+    return sum(
+        _depth(setting, gemm) * _channels(setting, gemm) * gemm.dot.weight_bytes
+        for gemm in _products(kernels)
+    )
 
 
 def _pixel_bytes(setting: Setting, kernels: Sequence[Kernel]) -> int:
     first = kernels[0]
-    inputs = first.source.shape[-1] if isinstance(first, Gemm | Sliding) else 0
-    return 4 * (setting.typical(inputs) + sum(_channels(setting, kernel) for kernel in kernels))
+    total = sum(_channels(setting, kernel) * ITEM_BYTES[kernel.output.dtype] for kernel in kernels)
+    if isinstance(first, Gemm | Sliding):
+        total += setting.typical(first.source.shape[-1]) * ITEM_BYTES[first.source.dtype]
+    return total
 
 
 def suits_bands(setting: Setting, kernels: Sequence[Kernel]) -> bool:
@@ -79,6 +87,7 @@ def _cycles(setting: Setting, kernels: Sequence[Kernel], rows: int) -> float:
             rows,
             _depth(setting, gemm),
             _channels(setting, gemm) // setting.lanes,
+            gemm.dot,
         )
         for gemm in _products(kernels)
     )

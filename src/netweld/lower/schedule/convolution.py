@@ -7,11 +7,12 @@ from typing import Annotated
 from netweld.dims import Size
 from netweld.lower.layouts import channels_last
 from netweld.lower.op import Op, Scheduled, Work, scheduler
+from netweld.lower.schedule.job import Product
 from netweld.lower.schedule.loops import schedule_loop, schedule_sliding
 from netweld.lower.schedule.packing import Filters, pack_sliding
-from netweld.lower.schedule.products import Product, schedule_product
+from netweld.lower.schedule.products import schedule_product
 from netweld.lower.schedule.setting import Setting
-from netweld.program.expression import Expr, constant
+from netweld.program.expression import Expr, constant, result
 from netweld.program.kernels import Window
 from netweld.program.roles import Role
 from netweld.program.view import View
@@ -33,12 +34,14 @@ class Convolution(Work):
 
     It is `sliding` if each group lies within a block and has as many inputs as outputs.
     Without `winograd`, each result is a sum of its own terms only.
+    With a `zero` point the operands are integers, and the result is the int32 sum without it.
     """
 
     source: Annotated[View, lambda work: Role.UNTOUCHED if work.prologue else Role.READ]
     phases: tuple[Phase, ...]
     sliding: bool
     winograd: bool
+    zero: Expr | None = None
     prologue: Expr | None = None
 
     @property
@@ -63,14 +66,29 @@ def _by_group(groups: int, lanes: int, view: View) -> View:
     return view.sliced(view.rank - 1, 0, size).with_axis(0, groups, step)
 
 
+def _from_float_sums(term: Expr) -> Expr:
+    """A short sum of small integers is exact in float32, whose multiply-add is the fastest."""
+    if term.op == "result":
+        return result().cast(term.dtype)
+    inner = term.args[0] if (term.op, term.dtype) == ("cast", "float32") else term
+    return (
+        inner.args[0]
+        if inner is not term and inner.op == "cast" and inner.args[0].op == "result"
+        else term
+    )
+
+
 def _schedule(setting: Setting, phase: Phase, work: Convolution, op: Op) -> list[Scheduled]:
     source, weights = work.source, phase.weights
     output, formula = _within(phase, op.output), op.formula.with_views(partial(_within, phase))
     if any(window.size == 0 for window in phase.windows):
-        nothing = formula.rewritten(lambda term: constant(0) if term.op == "result" else term)
+        nothing = formula.rewritten(
+            lambda term: constant(0, term.dtype) if term.op == "result" else term
+        )
         return [schedule_loop(setting, output, nothing)]
     if work.sliding:
         assert isinstance(weights, Filters)
+        formula = formula.rewritten(_from_float_sums) if work.zero else formula
         packed, mix = pack_sliding(setting, weights), weights.array.shape[2]
         return [
             schedule_sliding(setting, "conv", source, output, formula, phase.windows, packed, mix)
@@ -88,6 +106,7 @@ def _schedule(setting: Setting, phase: Phase, work: Convolution, op: Op) -> list
         regroup(output),
         formula.with_views(regroup),
         work.prologue and work.prologue.with_views(regroup),
+        work.zero,
     )
     return schedule_product(setting, job)
 

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 
 from netweld.dims import Size, ceil_div, maximum
 from netweld.lower.schedule.setting import Setting
+from netweld.program.arrays import LINE_BYTES
+from netweld.program.dots import FMA, Dot
 from netweld.program.kernels import Tile
 
 _LATENCY = 4
@@ -26,7 +28,7 @@ FEWEST_PIXELS = 40
 
 @dataclass(frozen=True)
 class Problem:
-    """`outer` products of `rows` by `depth` times `depth` by `blocks` vectors.
+    """`outer` products of `rows` by `depth` steps of `dot`, times `depth` by `blocks` vectors.
 
     `row_bytes` is how much new input one more row needs. `width` fixes the blocks per panel.
     With a `line`, rows come in runs of that length, and no tile spans two. `fold` is `Gemm`'s.
@@ -41,6 +43,7 @@ class Problem:
     width: int | None = None
     line: Size | None = None
     fold: int = 1
+    dot: Dot = FMA
 
 
 @dataclass(frozen=True)
@@ -73,30 +76,34 @@ def tiles(setting: Setting, problem: Problem) -> Iterator[Tile]:
     widest = min(setting.typical(problem.blocks), 8 if most_rows < 3 else 6)
     for width in [problem.width] if problem.width else range(1, widest + 1):
         # Beside the sums: a vector per block, and the scalars of one row or of every row.
-        spare = 1 if problem.fold == 1 else _FOLDING_REGISTERS
+        spare = 1 + problem.dot.temporaries if problem.fold == 1 else _FOLDING_REGISTERS
         tallest = max(min((isa.registers - spare - width) // (width + isa.by_lane), most_rows), 1)
         blocks = finishing(width, problem.blocks) if isinstance(problem.blocks, int) else (width, 1)
         for height in range(tallest, max(tallest * 4 // 7, 1) - 1, -1):
             yield Tile(finishing(height, run), tuple(dict.fromkeys(blocks)))
 
 
-def tile_cycles(setting: Setting, tile: Tile, rows: int, depth: int, blocks: int) -> float:
+def tile_cycles(
+    setting: Setting, tile: Tile, rows: int, depth: int, blocks: int, dot: Dot = FMA
+) -> float:
     """The arithmetic of a whole product, with weights in the core's own caches."""
     machine, total = setting.machine, 0.0
     for width, panels in _cover(blocks, tile.blocks):
-        step_bytes = width * setting.lanes * 4
+        step_bytes = width * setting.lanes * dot.weight_bytes
         rate = math.inf if depth * step_bytes <= machine.l1 // 2 else _L2_RATE
         rate = rate if depth * step_bytes <= machine.l2 * 3 // 4 else L3_RATE
         for height, count in _cover(rows, tile.rows):
             loads = (height / (setting.lanes if machine.isa.by_lane else 1) + width) / 2
-            step = max(height * width / 2, loads, _LATENCY, step_bytes / rate) + loads / 6
+            step = (
+                max(height * width * dot.cost / 2, loads, _LATENCY, step_bytes / rate) + loads / 6
+            )
             total += panels * count * (depth * step + height * width + 20)
     return total
 
 
-def prefetch_lines(setting: Setting, tile: Tile, chunk: Size, rows: Size) -> int:
+def prefetch_lines(setting: Setting, tile: Tile, chunk: Size, rows: Size, dot: Dot = FMA) -> int:
     """Lines per four steps of a full tile, such that a task fetches one whole panel."""
-    lines = 4 * tile.blocks[0] * setting.lanes / 16
+    lines = 4 * tile.blocks[0] * setting.lanes * dot.weight_bytes / LINE_BYTES
     fewest = min(at.typical(size) for at in setting.likely() for size in (chunk, rows))
     return min(math.ceil(lines * tile.rows[0] / fewest), _MAX_PREFETCHES)
 
@@ -113,14 +120,17 @@ def plan_direct(setting: Setting, problem: Problem, staged: bool = False) -> Pla
         setting.typical,
         (problem.outer, problem.rows, problem.depth, problem.blocks, problem.row_bytes),
     )
-    run = problem.line or problem.rows
+    run, dot = problem.line or problem.rows, problem.dot
 
     def arithmetic(tile: Tile) -> float:
-        return setting.mean(run, lambda at: tile_cycles(at, tile, at.typical(run), depth, blocks))
+        return setting.mean(
+            run, lambda at: tile_cycles(at, tile, at.typical(run), depth, blocks, dot)
+        )
 
     tile = min(tiles(setting, problem), key=arithmetic)
     cycles = arithmetic(tile) * rows / setting.typical(run)
-    weight_bytes, output_bytes = (n * blocks * setting.lanes * 4 for n in (depth, rows))
+    weight_bytes = depth * blocks * setting.lanes * dot.weight_bytes
+    output_bytes = rows * blocks * setting.lanes * dot.source_bytes // dot.depth
     panels = math.ceil(blocks / tile.blocks[0])
     # Weights that stay cached are best met by few rows; others by as many as stay cached.
     resident = weight_bytes <= machine.l2 // 2
@@ -134,6 +144,6 @@ def plan_direct(setting: Setting, problem: Problem, staged: bool = False) -> Pla
     chunk = share_of(problem.rows, most, sharers, maximum(problem.line or tile.rows[0], 1))
     # A single tile reads its weights straight through, which the hardware follows by itself.
     streams = weight_bytes * 8 > rows * row_bytes and rows > tile.rows[0]
-    prefetch = prefetch_lines(setting, tile, chunk, problem.rows) if streams else 0
+    prefetch = prefetch_lines(setting, tile, chunk, problem.rows, dot) if streams else 0
     cycles = max(cycles, weight_bytes / MEMORY_RATE) + weight_bytes / MEMORY_RATE / 4
     return Plan(cycles * outer, tile, chunk, heavy, prefetch)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -17,7 +17,8 @@ from netweld.lower.schedule.cost import (
 )
 from netweld.lower.schedule.setting import Setting
 from netweld.program.kernels import Tile, Window
-from netweld.program.winograd import MAX_POINTS, Scheme
+from netweld.program.view import ITEM_BYTES
+from netweld.program.winograd import MAX_EXACT_POINTS, MAX_POINTS, Scheme
 
 Schemes = tuple[Scheme, Scheme]
 
@@ -37,13 +38,14 @@ _REMOTE_RATE = 2.5
 _INPUT_TRANSFORM, _OUTPUT_TRANSFORM = 3.5, 3.0
 
 
-def _schemes_along(window: Window) -> list[Scheme]:
-    single = Scheme(1, window.size, window.stride)
+def _schemes_along(window: Window, exact: bool) -> list[Scheme]:
+    single = Scheme(1, window.size, window.stride, exact)
     if single.phases > _MAX_PHASES or (window.stride > 1 and window.dilation > 1):
         return []
     if single.taps == 1:
         return [single]
-    return [replace(single, size=size) for size in range(2, MAX_POINTS + 2 - single.taps)]
+    most = MAX_EXACT_POINTS if exact else MAX_POINTS
+    return [replace(single, size=size) for size in range(2, most + 2 - single.taps)]
 
 
 def _products(schemes: Schemes) -> int:
@@ -67,7 +69,8 @@ def _transforms(setting: Setting, problem: Problem, schemes: Schemes) -> tuple[f
 def _estimate(problem: Problem, schemes: Schemes, setting: Setting) -> float:
     rows, depth, blocks = map(setting.typical, (problem.rows, problem.depth, problem.blocks))
     vectors = _products(schemes) * depth * blocks
-    arithmetic, traffic = vectors * rows * 0.55, vectors * setting.lanes * 4 / MEMORY_RATE
+    arithmetic = vectors * rows * 0.55 * problem.dot.cost
+    traffic = vectors * setting.lanes * problem.dot.weight_bytes / MEMORY_RATE
     overlapped = max(arithmetic, traffic) + min(arithmetic, traffic) / 4
     return overlapped + rows * sum(_transforms(setting, problem, schemes))
 
@@ -89,11 +92,15 @@ class Choice:
         """Of the weights, and of one transform's inputs and products."""
         depth, blocks = map(setting.typical, (self.problem.depth, self.problem.blocks))
         down, across = self.schemes
-        position_bytes = _positions(self.schemes) * setting.lanes * 4
+        lanes, dot = _positions(self.schemes) * setting.lanes, self.problem.dot
         return (
-            _products(self.schemes) * depth * blocks * setting.lanes * 4,
-            position_bytes * down.phases * across.phases * math.ceil(depth / setting.lanes),
-            position_bytes * self.tile.blocks[0],
+            _products(self.schemes) * depth * blocks * setting.lanes * dot.weight_bytes,
+            lanes
+            * dot.source_bytes
+            * down.phases
+            * across.phases
+            * math.ceil(depth / setting.lanes),
+            lanes * ITEM_BYTES[dot.total] * self.tile.blocks[0],
         )
 
     def has_large_weights(self, setting: Setting) -> bool:
@@ -106,7 +113,9 @@ class Choice:
         )
         band, panels = setting.typical(self.band(rows)), math.ceil(blocks / self.tile.blocks[0])
         mean_depth, bands = _products(self.schemes) * depth // positions, math.ceil(rows / band)
-        arithmetic = positions * tile_cycles(setting, self.tile, rows, mean_depth, blocks)
+        arithmetic = positions * tile_cycles(
+            setting, self.tile, rows, mean_depth, blocks, problem.dot
+        )
         weights, inputs, products = self._bytes(setting)
         traffic = weights / MEMORY_RATE
         if weights + band * (inputs + products) > machine.l2 * 3 // 4:
@@ -120,7 +129,12 @@ class Choice:
         if bands % machine.threads:
             # Threads that share a band each transform its input, which another core wrote.
             outputs = self.schemes[0].size * self.schemes[1].size
-            moved = outputs * (depth + blocks * setting.lanes) * 4 / _REMOTE_RATE
+            moved = (
+                outputs
+                * (depth + blocks * setting.lanes / problem.dot.depth)
+                * problem.dot.source_bytes
+                / _REMOTE_RATE
+            )
             transforms += (machine.threads - 1) * min(band, rows) * (into + moved)
         busiest = math.ceil(outer * bands * panels / machine.threads) * min(band, rows)
         imbalance = min(busiest / (outer * rows * panels), 1) * machine.threads
@@ -130,8 +144,11 @@ class Choice:
 
 def _choices(setting: Setting, problem: Problem, schemes: Schemes, work: Size) -> Iterator[Choice]:
     def arithmetic(tile: Tile) -> float:
-        sizes = (problem.rows, problem.depth, problem.blocks)
-        return setting.mean(work, lambda at: tile_cycles(at, tile, *map(at.typical, sizes)))
+        def cycles(at: Setting) -> float:
+            rows, depth, blocks = map(at.typical, (problem.rows, problem.depth, problem.blocks))
+            return tile_cycles(at, tile, rows, depth, blocks, problem.dot)
+
+        return setting.mean(work, cycles)
 
     by_width = itertools.groupby(tiles(setting, problem), lambda tile: tile.blocks)
     for tile in (min(alike, key=arithmetic) for _, alike in by_width):
@@ -146,24 +163,34 @@ def _growth(schemes: Schemes) -> float:
 
 
 def _are_large(setting: Setting, direct: Problem, schemes: Schemes) -> bool:
-    direct_bytes = setting.typical(direct.depth * direct.blocks) * setting.lanes * 4
+    direct_bytes = (
+        setting.typical(direct.depth * direct.blocks) * setting.lanes * direct.dot.weight_bytes
+    )
     return direct_bytes * _growth(schemes) > setting.machine.l2 * 2
 
 
 def fewest_pixels(setting: Setting, direct: Problem, schemes: Schemes) -> int:
     """Below this many, reading the larger weights takes longer than the direct sum does."""
-    fewest = math.ceil(_growth(schemes) * setting.lanes * 4 / MEMORY_RATE * 1.5)
+    fewest = math.ceil(
+        _growth(schemes) * setting.lanes * direct.dot.weight_bytes / MEMORY_RATE * 1.5
+    )
     return fewest if _are_large(setting, direct, schemes) else 0
 
 
 def choose_winograd(
-    setting: Setting, direct: Problem, key: object, pixels: Sequence[Size], plane: Sequence[Window]
+    setting: Setting,
+    direct: Problem,
+    key: object,
+    pixels: Sequence[Size],
+    plane: Sequence[Window],
+    is_allowed: Callable[[Schemes], bool],
 ) -> Choice | None:
     """The best one, for the last two of the axes of `pixels`. `key` names the weights."""
     *images, height, width = pixels
     problems = {}
-    for schemes in itertools.product(_schemes_along(plane[0]), _schemes_along(plane[1])):
-        if not 1 < _positions(schemes) <= _MAX_POSITIONS:
+    down, across = (_schemes_along(window, direct.dot.total != "float32") for window in plane)
+    for schemes in itertools.product(down, across):
+        if not (1 < _positions(schemes) <= _MAX_POSITIONS and is_allowed(schemes)):
             continue
         if height == 1 and schemes[1].size > _MAX_OUTPUTS_IN_A_LINE:
             continue

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from netweld import evaluate
 from netweld.errors import NetweldError
+from netweld.graph.quantized import gives_integer_weights
 from netweld.graph.query import (
     Array,
     attribute,
@@ -71,7 +72,7 @@ def fold_constants(node: ir.Node, context: Context) -> Outcome:
         return Declined("every run draws new random numbers")
     if node.op_type in ("Cast", "CastLike") and _involves_text(node, context):
         return Declined("each runtime has its own way to write and read numbers as text")
-    if not context.for_compiler and _dequantizes(node, context):
+    if gives_integer_weights(node) if context.for_compiler else _dequantizes(node, context):
         return Declined("quantized weights stay quantized")
     if not context.for_compiler and any(map(is_sparse, inputs)):
         return Declined("sparse weights stay sparse")

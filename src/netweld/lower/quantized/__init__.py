@@ -1,0 +1,1 @@
+"""Quantized models: tensors stay integer codes, and layers multiply those."""

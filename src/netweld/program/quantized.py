@@ -1,0 +1,62 @@
+"""Quantizing and dequantizing as formulas. A code is the integer that stands for a real number.
+
+They add three ops to `Expr`, whose zero points are int32:
+- `nearest(x, low, high)`: the int32 nearest to x within the bounds, ties to even; NaN gives `low`;
+- `coded(n, zero)`: `n + zero`, which fits the narrower type;
+- `centred(code, zero)`: `code - zero`, which fits the type.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from netweld.program.expression import Expr, constant
+
+NO_ZERO = constant(0, "int32")
+
+
+def known(term: Expr) -> float | None:
+    """The value of a constant."""
+    return term.number if term.op == "constant" and isinstance(term.number, int | float) else None
+
+
+def quantized(steps: Expr, zero: Expr, dtype: str) -> Expr:
+    limits, fixed = np.iinfo(dtype), known(zero)
+    low, high = (
+        constant(end) - zero.cast("float32") if fixed is None else constant(end - fixed)
+        for end in (limits.min, limits.max)
+    )
+    return steps.apply("nearest", low, high, dtype="int32").apply("coded", zero, dtype=dtype)
+
+
+def centred(codes: Expr, zero: Expr, dtype: str = "float32") -> Expr:
+    return simplified(codes.apply("centred", zero, dtype=dtype))
+
+
+def _shortcut(term: Expr) -> Expr:
+    if term.op == "nearest":
+        x, low, high = term.args
+        bound = known(x.args[1]) if x.op in ("at_least", "at_most") else None
+        least, most = known(low), known(high)
+        if bound is None or least is None or most is None or not least <= bound <= most:
+            return term
+        ends = (x.args[1], high) if x.op == "at_least" else (low, x.args[1])
+        return _shortcut(replace(term, args=(x.args[0], *ends)))
+    if term.op != "centred":
+        return term
+    codes, zero = term.args
+    if codes.op == "coded":
+        number, added = codes.args
+        first, second = known(added), known(zero)
+        if added.form() == zero.form():
+            first = second = 0
+        if first is not None and second is not None:
+            if term.dtype != "float32":
+                return number.apply("coded", first - second, dtype=term.dtype)
+            return (number if first == second else number + (first - second)).cast("float32")
+    return codes if known(zero) == 0 and codes.dtype == term.dtype else term
+
+
+def simplified(formula: Expr) -> Expr:
+    """Without the codes that are made only to be read again. No result changes."""
+    return formula.rewritten(_shortcut)
