@@ -29,6 +29,7 @@ _STANDARD_FAMILIES = (
     "activations",
     "normalization",
     "attention",
+    "rotary",
     "affine",
     "affine_chains",
     "padding",

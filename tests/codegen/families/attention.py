@@ -63,3 +63,16 @@ def attention(s):
 @family
 def attention_by_query(s):
     return _attention(s, s.size((1, 1, 2, 3)), (16, 32, 48, 64, 128))
+
+
+@family
+def cache_update(s):
+    s.opset, dims = 24, [s.size((1, 2, 3)), s.pick(1, 3), s.size(least=9), s.channels(64)]
+    cache, count = s.input(*dims), s.size((1, 2, 5))
+    if s.pick(0, 1):
+        cache = s.op("Pad", cache, s.integers(0, 0, 0, 0, 0, 0, s.pick(0, 3), 0))
+    mode = s.pick("linear", "circular")
+    most = 5 if mode == "linear" else 99
+    starts = s.input(dims[0], dtype="int64", draw=lambda shape: s.rng.integers(0, most, shape))
+    updates = s.input(*dims[:2], count, dims[3])
+    return s.op("TensorScatter", cache, updates, s.pick("", starts, starts), mode=mode)

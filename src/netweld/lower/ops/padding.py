@@ -35,8 +35,13 @@ def padded_with(
     output = inside = context.like(view, _padded_shape(view, before, after))
     for axis, start in enumerate(before):
         inside = inside.sliced(axis, start, view.shape[axis])
+    grown = [axis for axis, size in enumerate(view.shape) if output.shape[axis] != size]
+    filled = output
+    if len(grown) == 1 and before[grown[0]] == 0 and grown[0] != output.blocked:
+        # As when a cache grows by a token, where a fill of all would cost as much as the copy.
+        filled = output.sliced(grown[0], view.shape[grown[0]], after[grown[0]])
     context.emit(
-        output, value.with_views(lambda v: v.permuted([]).broadcast_to(output.shape)), name
+        filled, value.with_views(lambda v: v.permuted([]).broadcast_to(filled.shape)), name
     )
     context.emit(inside, load(view), name)
     return output

@@ -5,16 +5,24 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from netweld.dims import Size, minimum, product
-from netweld.graph.query import Array, attribute, constant_array
-from netweld.lower.context import Context, need, static
+from netweld.dims import Size, maximum, minimum, product
+from netweld.graph.query import (
+    Array,
+    attribute,
+    constant_array,
+    input_at,
+    is_op,
+    operands,
+    use_count,
+)
+from netweld.lower.context import Context, along, need, static
 from netweld.lower.ops.indexing import checked_offset, without_stride
 from netweld.lower.ops.reduction import normal_axes
 from netweld.lower.registry import lowers
 from netweld.lower.schedule.indexed import Scattering
 from netweld.lower.windows import per_axis, stated_pads
-from netweld.program.expression import Expr, constant, load
-from netweld.program.view import View
+from netweld.program.expression import Expr, checked, constant, load
+from netweld.program.view import View, replaced
 
 _REDUCTIONS = {"none": None, "add": "add", "mul": "mul", "max": "max", "min": "min"}
 _ON_BOOLEANS = {"add": "or", "mul": "and", "max": "or", "min": "and"}
@@ -103,6 +111,40 @@ def lower_scatter_elements(context: Context, node: ir.Node) -> None:
     )
     _scatter(context, origin, updates, offset, range(axis, axis + 1))
     context.define(output)
+
+
+@lowers("TensorScatter")
+def lower_cache_update(context: Context, node: ir.Node) -> None:
+    """A cache that a Pad has just made longer is written in place, and so copied only once."""
+    output, updates = context.plain(context.input()), context.plain(context.input(1))
+    (axis,), mode = (
+        normal_axes([attribute(node, "axis", -2)], output.rank),
+        attribute(node, "mode", "linear"),
+    )
+    need(axis > 0 and updates.rank == output.rank and mode in ("linear", "circular"))
+    shape, room = replaced(output.shape, axis, updates.shape[axis]), output.shape[axis]
+    context.require(room - shape[axis], "its update is longer than its cache")
+    if not _is_freshly_padded(context, node, output):
+        output = context.emit(context.like(output, output.shape), load(output))
+    place = context.position(shape, axis)
+    if input_at(node, 2) is not None:
+        place += load(along(context.taken_as(context.input(2), shape[:1]), 0, shape)).cast("int64")
+    if mode == "circular":
+        place %= maximum(room, 1)
+    offset = checked(place, room) * output.strides[axis]
+    origin = without_stride(output, axis, shape)
+    _scatter(context, origin, context.taken_as(updates, shape), offset, range(0))
+    context.define(output)
+
+
+def _is_freshly_padded(context: Context, node: ir.Node, view: View) -> bool:
+    data = operands(node)[0]
+    pad = data.producer()
+    if pad is None or not is_op(pad, "Pad") or pad.graph is not node.graph or use_count(data) > 1:
+        return False
+    source = context.tensors.get(operands(pad)[0])
+    is_copy = isinstance(source, View) and source.buffer != view.buffer
+    return is_copy and context.memory.is_movable(view)
 
 
 @lowers("MaxUnpool")

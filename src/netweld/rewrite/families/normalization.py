@@ -1,4 +1,4 @@
-"""Layer normalization."""
+"""Layer and RMS normalization."""
 
 import math
 from typing import NamedTuple
@@ -8,9 +8,7 @@ import onnx_ir as ir
 
 from netweld.graph.query import (
     Array,
-    attribute,
     constant_array,
-    constant_tensor,
     input_at,
     is_op,
     is_read_only_by,
@@ -19,11 +17,18 @@ from netweld.graph.query import (
     use_count,
 )
 from netweld.rewrite.context import Context
-from netweld.rewrite.elementwise import AFFINE_OPS, Affine, affine_of, float_constant, float_scalar
+from netweld.rewrite.elementwise import AFFINE_OPS, Affine, affine_of, float_constant
 from netweld.rewrite.facts import as_ints
 from netweld.rewrite.families.activations import FUSED_TYPES
 from netweld.rewrite.last_bit import magnified
 from netweld.rewrite.linear import CANCELS, cancels_bias
+from netweld.rewrite.moments import (
+    affords_scale,
+    is_square,
+    quotients,
+    trailing_axes,
+    variance_under,
+)
 from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
 
 _READ_ELSEWHERE = Declined("an intermediate result is also read elsewhere")
@@ -47,7 +52,7 @@ def fuse_layer_normalization(node: ir.Node, context: Context) -> Outcome:
 
     Both means keep their axes, which are the last ones and of known size.
     """
-    for centered, root in _quotients(node, context):
+    for centered, root in quotients(node, context):
         deviation = _deviation(root, context)
         if deviation is None or deviation.centered is not centered:
             continue
@@ -56,7 +61,7 @@ def fuse_layer_normalization(node: ir.Node, context: Context) -> Outcome:
             return normalized
         dtype = context.facts.dtype(deviation.x)
         assert dtype is not None
-        if not _affords_scale(node, math.prod(normalized), dtype, context):
+        if not affords_scale(node, math.prod(normalized), dtype, context):
             return Declined("the scale that the op requires is larger than the fold limit")
         return _fused(node, deviation, [np.ones(normalized, dtype.numpy())], context)
     return None
@@ -76,7 +81,7 @@ def fuse_distributed_layer_normalization(node: ir.Node, context: Context) -> Out
         shared = next((value for value in scaled.inputs if value in moved.inputs), None)
         if (factor := context.producer(shared, "Mul", "Div")) is None:
             continue
-        for gain, root in _quotients(factor, context):
+        for gain, root in quotients(factor, context):
             found = _deviation(root, context)
             if found is None or set(scaled.inputs) != {found.x, shared}:
                 continue
@@ -94,6 +99,44 @@ def fuse_distributed_layer_normalization(node: ir.Node, context: Context) -> Out
     return None
 
 
+@rule("Div", "Mul")
+def fuse_rms_normalization(node: ir.Node, context: Context) -> Outcome:
+    """x / Sqrt(mean(x * x) + eps) * g  ->  RMSNormalization(x, g), from opset 23
+
+    The mean keeps its axes, which are the last ones and of known size. `g` may be absent.
+    """
+    for x, root in quotients(node, context):
+        mean, epsilon = variance_under(root, context)
+        square = context.producer(mean.inputs[0], "Pow", "Mul") if mean else None
+        if mean is None or square is None or square.inputs[0] is not x or not is_square(square):
+            continue
+        shape, dtype = context.facts.shape(x), context.facts.dtype(x)
+        if shape is None or dtype not in FUSED_TYPES:
+            return None
+        count = trailing_axes(mean, len(shape), context)
+        if count is None or not context.facts.same_shape(x, node.outputs[0]):
+            return Declined("the mean does not keep and cover the last axes")
+        if (normalized := as_ints(shape[-count:])) is None:
+            return Declined("the size of the normalized axes is not known")
+        if any(use_count(inner.outputs[0]) > 1 for inner in (square, mean, root)):
+            return _READ_ELSEWHERE
+        if not context.may_use_opset(23):
+            return Declined("RMSNormalization needs opset 23; pass --opset 23")
+        last, scale = sole_reader(node.outputs[0]), None
+        if last and is_op(last, "Mul") and context.facts.same_shape(x, last.outputs[0]):
+            scales = (_stored_as(value, normalized) for value in last.inputs)
+            scale = next((found for found in scales if found is not None), None)
+        if last is None or scale is None or last.graph is not node.graph:
+            if not affords_scale(node, math.prod(normalized), dtype, context):
+                return Declined("the scale that the op requires is larger than the fold limit")
+            last, scale = node, np.ones(normalized, dtype.numpy())
+        fused = context.op(
+            "RMSNormalization", x, context.constant(scale), axis=-count, epsilon=epsilon
+        )
+        return Replacement.of(last, context.needing_opset(fused, 23))
+    return None
+
+
 def _stored_as(value: ir.Value | None, shape: tuple[int, ...]) -> Array | None:
     array = constant_array(value)
     if array is None or array.size != math.prod(shape) or array.shape[-len(shape) :] != shape:
@@ -102,7 +145,7 @@ def _stored_as(value: ir.Value | None, shape: tuple[int, ...]) -> Array | None:
 
 
 def _deviation(root: ir.Node, context: Context) -> _Deviation | None:
-    variance, epsilon = _variance_under(root, context)
+    variance, epsilon = variance_under(root, context)
     square = context.producer(variance.inputs[0], "Pow", "Mul") if variance else None
     if variance is None or square is None:
         return None
@@ -111,17 +154,10 @@ def _deviation(root: ir.Node, context: Context) -> _Deviation | None:
     mean = context.producer(subtraction.inputs[1], "ReduceMean") if subtraction else None
     if subtraction is None or mean is None or mean.inputs[0] is not subtraction.inputs[0]:
         return None
-    if not _is_square(square):
+    if not is_square(square):
         return None
     x = operands(mean)[0]
     return _Deviation(x, mean, centered, square, variance, epsilon, root.outputs[0])
-
-
-def _is_square(node: ir.Node) -> bool:
-    if node.op_type == "Mul":
-        return node.inputs[0] is node.inputs[1]
-    exponent = constant_array(node.inputs[1])
-    return exponent is not None and exponent.size == 1 and exponent.item() == 2
 
 
 def _normalized_shape(
@@ -133,8 +169,8 @@ def _normalized_shape(
         return None
     if not context.facts.same_shape(deviation.x, node.outputs[0]):
         return None
-    count = _trailing_axes(deviation.mean, len(shape), context)
-    if count is None or count != _trailing_axes(deviation.variance, len(shape), context):
+    count = trailing_axes(deviation.mean, len(shape), context)
+    if count is None or count != trailing_axes(deviation.variance, len(shape), context):
         return Declined("the means do not both keep and cover the last axes")
     if (normalized := as_ints(shape[-count:])) is None:
         return Declined("the size of the normalized axes is not known")
@@ -158,54 +194,6 @@ def _fused(
         epsilon=deviation.epsilon,
     )
     return Replacement.of(node, context.needing_opset(fused, 17))
-
-
-def _affords_scale(node: ir.Node, elements: int, dtype: ir.DataType, context: Context) -> bool:
-    """Whether a tensor of ones is small, or about to be replaced by the model's own scale."""
-    if context.for_compiler or elements * dtype.itemsize <= context.fold_limit:
-        return True
-    reader = sole_reader(node.outputs[0])
-    gains = map(constant_tensor, reader.inputs if reader and is_op(reader, "Mul") else ())
-    return any(gain is not None and gain.size == elements for gain in gains)
-
-
-def _quotients(node: ir.Node, context: Context) -> list[tuple[ir.Value, ir.Node]]:
-    """The ways to read the node as a value divided by a square root, and the root's node."""
-    left, right = operands(node)
-    if node.op_type == "Div":
-        pairs = [(left, _root(right, 0.5, context))]
-    else:
-        pairs = [(left, _inverse_root(right, context)), (right, _inverse_root(left, context))]
-    return [(value, root) for value, root in pairs if root is not None]
-
-
-def _root(value: ir.Value | None, exponent: float, context: Context) -> ir.Node | None:
-    node = context.producer(value, "Sqrt", "Pow")
-    found = 0.5 if node is None or node.op_type == "Sqrt" else float_scalar(node.inputs[1])
-    return node if found == exponent else None
-
-
-def _inverse_root(value: ir.Value, context: Context) -> ir.Node | None:
-    node = context.producer(value, "Reciprocal", "Div")
-    if node is None or (node.op_type == "Div" and float_scalar(node.inputs[0]) != 1):
-        return _root(value, -0.5, context)
-    return _root(node.inputs[-1], 0.5, context)
-
-
-def _variance_under(root: ir.Node, context: Context) -> tuple[ir.Node | None, float]:
-    if (addition := context.producer(root.inputs[0], "Add")) is not None:
-        for first, second in (addition.inputs, addition.inputs[::-1]):
-            if (epsilon := float_scalar(second)) is not None:
-                return context.producer(first, "ReduceMean"), epsilon
-    return None, 0.0
-
-
-def _trailing_axes(mean: ir.Node, rank: int, context: Context) -> int | None:
-    axes = context.int_list(mean, "axes", 1)
-    if not axes or not rank or not attribute(mean, "keepdims", 1):
-        return None
-    is_trailing = sorted(axis % rank for axis in axes) == list(range(rank - len(axes), rank))
-    return len(axes) if is_trailing else None
 
 
 @rule(*AFFINE_OPS)
