@@ -20,6 +20,7 @@ from netweld.codegen.kernels.selection import emit_compact, emit_distinct, emit_
 from netweld.codegen.kernels.sliding import emit_sliding
 from netweld.codegen.kernels.suppression import emit_suppress
 from netweld.codegen.kernels.winograd import emit_winograd
+from netweld.codegen.random import emit_draw
 from netweld.program import attention, kernels, sampling, selection, signals
 from netweld.program.machine import Isa
 from netweld.program.program import Address, Call, Program
@@ -41,6 +42,7 @@ _EMITTERS: dict[type[kernels.Kernel], Callable[[Function, Any], None]] = {
     sampling.Scatter: emit_scatter,
     sampling.Regions: emit_regions,
     signals.Fourier: emit_fourier,
+    signals.Draw: emit_draw,
     attention.AttendMany: emit_attend_many,
     attention.AttendFew: emit_attend_few,
 }

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable, Sequence
 
-from netweld.codegen import transcendental
+from netweld.codegen import random, transcendental
 from netweld.codegen.function import Function, Point
 from netweld.codegen.quantized import CONVERSIONS
-from netweld.codegen.values import UNSIGNED, Int, Value, literal
+from netweld.codegen.values import FLOATS, UNSIGNED, Int, Value, literal
 from netweld.dims import Dim
 from netweld.program.expression import Expr
 from netweld.program.kernels import Kernel
@@ -15,15 +15,15 @@ from netweld.program.view import ITEM_BYTES, View
 Emitter = Callable[..., Value]
 
 _SHORT_TERMS = 12
-_POLYNOMIALS = ("exp", "log", "erf", "tanh")
+_POLYNOMIALS = ("exp", "log", "erf", "tanh", "uniform", "normal")
 
 
 def _instruction(on_floats: str, on_integers: str) -> Emitter:
-    return lambda f, a, b: f.op(on_floats if a.dtype == "float32" else on_integers, a, b)
+    return lambda f, a, b: f.op(on_floats if a.dtype in FLOATS else on_integers, a, b)
 
 
 def _comparison(on_floats: str, signed: str, unsigned: str) -> Emitter:
-    predicates = {"float32": on_floats} | dict.fromkeys(UNSIGNED, unsigned)
+    predicates = dict.fromkeys(FLOATS, on_floats) | dict.fromkeys(UNSIGNED, unsigned)
     return lambda f, a, b: f.compare(predicates.get(a.dtype, signed), a, b)
 
 
@@ -50,20 +50,20 @@ def _from_libm(name: str) -> Emitter:
 
 
 def _negative(f: Function, x: Value) -> Value:
-    if x.dtype == "float32":
+    if x.dtype in FLOATS:
         return f.pure(f"fneg {x}", x.dtype, x.lanes, [x])
     return f.op("sub", 0, x)
 
 
 def _absolute(f: Function, x: Value) -> Value:
-    if x.dtype == "float32":
+    if x.dtype in FLOATS:
         return f.intrinsic("fabs", x)
     return f.select(f.compare("slt", x, 0), _negative(f, x), x)
 
 
 def _rounded_product(f: Function, a: Value, b: Value) -> Value:
     """Never fused with an addition. On AArch64 the addition's flag alone would allow that."""
-    if a.dtype != "float32":
+    if a.dtype not in FLOATS:
         return f.op("mul", a, b)
     return f.intrinsic("arithmetic.fence", f.mul(a, b))
 
@@ -74,7 +74,7 @@ def _harmless_divisor(f: Function, divisor: Value) -> Value:
 
 
 def _divide(f: Function, a: Value, b: Value) -> Value:
-    if a.dtype == "float32":
+    if a.dtype in FLOATS:
         return f.div(a, b)
     quotient = f.op("sdiv", a, _harmless_divisor(f, b))
     quotient = f.select(f.compare("eq", b, -1), _negative(f, a), quotient)
@@ -83,7 +83,7 @@ def _divide(f: Function, a: Value, b: Value) -> Value:
 
 def _extreme(larger: bool) -> Emitter:
     def emit(f: Function, a: Value, b: Value) -> Value:
-        if a.dtype != "float32":
+        if a.dtype not in FLOATS:
             sign = "u" if a.dtype in UNSIGNED else "s"
             return f.intrinsic(sign + ("max" if larger else "min"), a, b)
         extreme = f.at_least(a, b) if larger else f.at_most(a, b)
@@ -93,7 +93,7 @@ def _extreme(larger: bool) -> Emitter:
 
 
 def _bound(on_floats: Emitter, larger: bool) -> Emitter:
-    return lambda f, a, b: (on_floats if a.dtype == "float32" else _extreme(larger))(f, a, b)
+    return lambda f, a, b: (on_floats if a.dtype in FLOATS else _extreme(larger))(f, a, b)
 
 
 def _round_to_half(f: Function, x: Value) -> Value:
@@ -139,6 +139,9 @@ OPERATIONS: dict[str, Emitter] = {
         f"a{name}": _from_libm(f"a{name}f")
         for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
     },
+    # Of a position and a key.
+    "uniform": random.uniform,
+    "normal": random.normal,
     "copysign": lambda f, a, b: f.intrinsic("copysign", a, b),
     "equal": _comparison("oeq", "eq", "eq"),
     "unequal": _comparison("une", "ne", "ne"),
@@ -155,11 +158,15 @@ OPERATIONS: dict[str, Emitter] = {
 
 def cast(f: Function, x: Value, dtype: str) -> Value:
     unsigned = x.dtype in UNSIGNED
+    if dtype == x.dtype:
+        return x
     if dtype == "bool":
-        return f.compare("une" if x.dtype == "float32" else "ne", x, 0)
-    if dtype == "float32":
+        return f.compare("une" if x.dtype in FLOATS else "ne", x, 0)
+    if dtype in FLOATS and x.dtype in FLOATS:
+        return f.convert("fpext" if dtype == "float64" else "fptrunc", x, dtype)
+    if dtype in FLOATS:
         return f.convert("uitofp" if unsigned else "sitofp", x, dtype)
-    if x.dtype == "float32":
+    if x.dtype in FLOATS:
         wide = f.convert("fptosi", x, "int64" if dtype == "int64" else "int32")
         # Out of range the value is anyone's guess, but it must be one value to be checked.
         x = f.pure(f"freeze {wide}", wide.dtype, wide.lanes, [wide])

@@ -6,6 +6,7 @@ from typing import Protocol
 
 LLVM_TYPES = {
     "float32": "float",
+    "float64": "double",
     "int64": "i64",
     "int32": "i32",
     "int16": "i16",
@@ -15,6 +16,7 @@ LLVM_TYPES = {
     "bool": "i1",
     "pointer": "ptr",
 }
+FLOATS = ("float32", "float64")
 UNSIGNED = ("bool", "uint8", "uint16")
 
 
@@ -41,15 +43,16 @@ def type_name(dtype: str, lanes: int) -> str:
 
 def overload_name(dtype: str, lanes: int) -> str:
     """The suffix that selects an intrinsic's type."""
-    element = "f32" if dtype == "float32" else LLVM_TYPES[dtype]
+    element = dtype.replace("float", "f") if dtype in FLOATS else LLVM_TYPES[dtype]
     return f"v{lanes}{element}" if lanes else element
 
 
 def literal(number: float, dtype: str = "float32") -> Value:
     if dtype == "float32":
+        (number,) = struct.unpack("f", struct.pack("f", number))
+    if dtype in FLOATS:
         # LLVM spells a float as the bits of the double that equals it.
-        (single,) = struct.unpack("f", struct.pack("f", number))
-        return Value("0x" + struct.pack(">d", single).hex(), dtype)
+        return Value("0x" + struct.pack(">d", number).hex(), dtype)
     if dtype == "bool":
         return Value("true" if number else "false", dtype)
     return Value(str(int(number)), dtype)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from netweld.codegen.code import Code
 from netweld.codegen.values import (
+    FLOATS,
     LLVM_TYPES,
     UNSIGNED,
     Condition,
@@ -56,7 +57,7 @@ class VectorCode(Code):
 
     def _arithmetic(self, name: str, left: Number, right: Number) -> Value:
         a, b = self.alike(left, right)
-        return self.op(f"f{name}" if a.dtype == "float32" else name, a, b)
+        return self.op(f"f{name}" if a.dtype in FLOATS else name, a, b)
 
     def add(self, left: Number, right: Number) -> Value:
         return self._arithmetic("add", left, right)
@@ -75,7 +76,7 @@ class VectorCode(Code):
 
     def compare(self, predicate: str, left: Number, right: Number) -> Value:
         a, b = self.alike(left, right)
-        instruction = "fcmp" if a.dtype == "float32" else "icmp"
+        instruction = "fcmp" if a.dtype in FLOATS else "icmp"
         return self.pure(f"{instruction} {predicate} {a}, {b.ref}", "bool", a.lanes, (a, b))
 
     def select(self, condition: Condition, chosen: Number, otherwise: Number) -> Value:
@@ -86,7 +87,7 @@ class VectorCode(Code):
 
     def at_least(self, value: Value, floor: Number) -> Value:
         """One instruction on x86; a NaN in `value` stays."""
-        if value.dtype != "float32":
+        if value.dtype not in FLOATS:
             return self.intrinsic("umax" if value.dtype in UNSIGNED else "smax", value, floor)
         return self.select(self.compare("ogt", floor, value), floor, value)
 

@@ -1,4 +1,4 @@
-"""The description of the Fourier transform's kernel."""
+"""Descriptions of the kernels for Fourier transforms and for noise."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -26,3 +26,14 @@ class Fourier(Kernel):
     roots: View
     width: Size
     stores: Annotated[tuple[tuple[View, Expr], ...], Role.WRITTEN]
+
+
+@dataclass(frozen=True)
+class Draw(Kernel):
+    """Writes a new key for random numbers. The `generator` holds a seed and a count of its draws.
+
+    A node that has a `seed` of its own uses that instead.
+    """
+
+    generator: Annotated[View, Role.WRITTEN]
+    seed: int | None

@@ -10,6 +10,7 @@ Shape = tuple[Size, ...]
 
 ITEM_BYTES = {
     "float32": 4,
+    "float64": 8,
     "int32": 4,
     "int64": 8,
     "int16": 2,

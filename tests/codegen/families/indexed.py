@@ -109,6 +109,23 @@ def deformable(s):
 
 
 @family
+def resize_bytes(s):
+    dtype, channels_last, sides = s.pick(np.uint8, np.int8), s.pick(0, 1), [s.size(), s.size()]
+    limits, scales = np.iinfo(dtype), s.several(2, 1, 1.3, 2, 3.7)
+    x = s.input(
+        *([1, *sides, 3] if channels_last else [1, 3, *sides]),
+        dtype=dtype,
+        draw=lambda shape: s.rng.choice([limits.min, 100, limits.max, limits.max], shape),
+    )
+    scales = s.floats([1, *scales, 1] if channels_last else [1, 1, *scales])
+    transform = s.pick("half_pixel", "asymmetric", "align_corners")
+    return [
+        s.op("Resize", x, "", scales, mode=mode, coordinate_transformation_mode=transform)
+        for mode in ("nearest", "linear")
+    ]
+
+
+@family
 def fourier(s):
     s.tolerance, parts, inverse = 1e-4, s.pick(1, 2), s.pick(0, 0, 1)
     x, axis = s.input(s.size((1, 3, 9)), s.size(LONG), s.size((1, 2, 20)), parts), s.pick(1, 1, 2)

@@ -57,7 +57,8 @@ def resize_ties(s):
     x = s.input(1, s.size(sizes), draw=lambda shape: np.arange(shape[1]).reshape(shape))
     wanted = s.op("Shape", s.input(1, s.size(sizes)))
     transforms = ("half_pixel", "half_pixel_symmetric", "asymmetric", "align_corners")
-    return [
+    near_ties = s.op("Resize", x, "", s.floats([1, 1.3]))
+    return [near_ties] + [
         s.op(
             "Resize",
             x,

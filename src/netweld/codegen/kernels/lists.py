@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from netweld.codegen.function import Function, Point
 from netweld.codegen.values import Int, Value
 from netweld.dims import Size
-from netweld.program.view import ITEM_BYTES, View
+from netweld.program.view import View
 
 
 class Cells:
@@ -16,7 +16,7 @@ class Cells:
 
     @classmethod
     def scratch(cls, f: Function, count: Size, dtype: str = "int64") -> "Cells":
-        return cls(f, f.scratch(count * (ITEM_BYTES[dtype] // 4)), dtype)
+        return cls(f, f.scratch(count, dtype), dtype)
 
     @classmethod
     def of(cls, f: Function, vector: View) -> "Cells":

@@ -45,9 +45,11 @@ _COORDINATES: dict[str, Callable[[Array, _Stretch], Any]] = {
     "tf_half_pixel_for_nn": lambda x, s: (x + _F(0.5)) / s.scale,
     "tf_crop_and_resize": _crop,
 }
+# ONNX Runtime takes a coordinate that is this near to a tie for one.
+_TIE = 2.0**-20
 _ROUNDINGS: dict[str, Callable[[Array], Any]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5 - _TIE),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }

@@ -1,5 +1,6 @@
 """Resize: a weighted sum of loads, from a table of positions and weights per axis."""
 
+import itertools
 import math
 import operator
 from functools import partial, reduce
@@ -16,7 +17,7 @@ from netweld.lower.ops.stretches import ROUNDINGS, TRANSFORMS, Filter, Stretch
 from netweld.lower.registry import lowers
 from netweld.program.expression import Expr, constant, load, result, take, where
 from netweld.program.kernels import Pass
-from netweld.program.view import View, replaced
+from netweld.program.view import Shape, View, replaced
 from netweld.shapes.facts import Real
 
 _TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
@@ -24,6 +25,8 @@ _TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
 _STEEP_GROWTH = 16
 # A scale that is computed from sizes reaches a kernel as a size: an integer, in these parts of 1.
 _SCALE_PARTS = 2.0**40
+# Bytes with their channels last are interpolated with whole weights, in these parts of 1.
+_FIXED_POINT = 1024
 
 
 def _floats(context: Context, node: ir.Node, index: int) -> list[Expr] | None:
@@ -84,7 +87,7 @@ def _stretches(context: Context, node: ir.Node, source: View) -> list[Stretch]:
         )
         for n, axis in enumerate(axes)
     )
-    return [stretch for stretch in stretches if not stretch.is_identity]
+    return list(stretches)
 
 
 def _origin(source: View, stretches: list[Stretch]) -> View:
@@ -150,6 +153,14 @@ def _rounding(context: Context, node: ir.Node) -> str:
     return rounding
 
 
+def _extrapolated(context: Context, stretches: list[Stretch], shape: Shape, value: Expr) -> Expr:
+    for stretch in stretches:
+        if stretch.transform == "tf_crop_and_resize":
+            inside = context.table_along(shape, stretch.axis, stretch.is_inside)
+            value = where(inside, value, attribute(context.node, "extrapolation_value", 0))
+    return value
+
+
 def _sampled(context: Context, node: ir.Node, source: View, stretches: list[Stretch]) -> View:
     kind, origin = _filter(node), _origin(source, stretches)
     shape = origin.shape
@@ -169,34 +180,49 @@ def _sampled(context: Context, node: ir.Node, source: View, stretches: list[Stre
             terms.append(sample(others, offset + index * stride) * weight)
         return reduce(operator.add, terms)
 
-    formula = sample(stretches, constant(0, "int64"))
-    for stretch in stretches:
-        if stretch.transform == "tf_crop_and_resize":
-            inside = context.table_along(shape, stretch.axis, stretch.is_inside)
-            formula = where(inside, formula, attribute(node, "extrapolation_value", 0))
+    formula = _extrapolated(context, stretches, shape, sample(stretches, constant(0, "int64")))
     return context.emit(context.like(source, shape), formula)
 
 
-@lowers(
-    "Resize",
-    "Upsample",
-    unless="by scales or sizes that depend on data, interpolating integers, "
-    "or antialiasing a crop or by a symbolic scale",
-)
-def lower_resize(context: Context, node: ir.Node) -> None:
-    source, shape, mode = context.input(), context.output_shape, attribute(node, "mode", "nearest")
-    need(mode in _TAPS and source.rank == len(shape))
-    need(mode == "nearest" or source.dtype == "float32")
-    stretches = _stretches(context, node, source)
-    moved = {stretch.axis: stretch for stretch in stretches}
-    for axis, (size, count) in enumerate(zip(source.shape, shape, strict=True)):
-        if axis in moved:
-            context.require(size - minimum(count, 1), "it cannot stretch an empty axis")
-        else:
-            context.require_equal(size, count)
-    typical = context.setting.typical
-    steep = typical(product(shape)) >= _STEEP_GROWTH * typical(product(source.shape))
-    if source.blocked in moved or (steep and node.outputs[0].is_graph_output()):
+def _interpolated_bytes(context: Context, source: View, stretches: list[Stretch]) -> View:
+    """The result is cut, not rounded, so its last bit counts: this is ONNX Runtime's arithmetic."""
+    origin = _origin(source, stretches)
+    is_fixed = source.rank == 4 and [stretch.axis for stretch in stretches] == [1, 2]
+    dtype, per_axis = "int32" if is_fixed else "float32", []
+    for stretch in stretches:
+        entries = (partial(stretch.edge_index, n) for n in range(2))
+        indices = [context.table_along(origin.shape, stretch.axis, entry) for entry in entries]
+        entries = (partial(stretch.edge_weight, n, _FIXED_POINT * is_fixed) for n in range(2))
+        weights = [context.table_along(origin.shape, stretch.axis, entry) for entry in entries]
+        per_axis.append(
+            [(i * source.strides[stretch.axis], w) for i, w in zip(indices, weights, strict=True)]
+        )
+    terms = []
+    for corner in itertools.product(*per_axis):
+        offsets, shares = zip(*reversed(corner), strict=True)
+        pixel = take(origin, reduce(operator.add, offsets)).cast(dtype)
+        terms.append(reduce(operator.mul, (*shares, pixel)))
+    total = reduce(operator.add, terms).unfused()
+    total = total / _FIXED_POINT**2 if is_fixed else total
+    formula = _extrapolated(context, stretches, origin.shape, total).cast(source.dtype)
+    return context.emit(context.like(source, origin.shape), formula)
+
+
+def _image_axes(stretches: list[Stretch], moved: list[Stretch]) -> list[Stretch]:
+    """Both axes of an image, even if one stays as it is."""
+    by_axis = {stretch.axis: stretch for stretch in stretches}
+    last = max(by_axis)
+    for pair in ([last - 1, last], [1, 2]):
+        if {stretch.axis for stretch in moved} <= set(pair) <= by_axis.keys():
+            return [by_axis[axis] for axis in pair]
+    need(len(moved) <= 3)
+    return sorted(moved, key=lambda stretch: stretch.axis)
+
+
+def _resampled(context: Context, node: ir.Node, source: View, stretches: list[Stretch]) -> View:
+    mode, typical = attribute(node, "mode", "nearest"), context.setting.typical
+    steep = typical(product(context.output_shape)) >= _STEEP_GROWTH * typical(product(source.shape))
+    if steep and node.outputs[0].is_graph_output():
         source = context.plain(source)
     # Shrinking comes first, and the innermost axis, which needs gathers, while the tensor is small.
     stretches.sort(
@@ -209,6 +235,45 @@ def lower_resize(context: Context, node: ir.Node) -> None:
     elif source.blocked is None or loads > 4 or (loads == 4 and steep):
         for stretch in stretches:
             source = _sampled(context, node, source, [stretch])
-    elif stretches:
+    else:
         source = _sampled(context, node, source, stretches)
-    context.define(source)
+    return source
+
+
+@lowers(
+    "Resize",
+    "Upsample",
+    unless="interpolating integers of more than 8 bits, or antialiasing a crop or by a scale that "
+    "is not constant",
+)
+def lower_resize(context: Context, node: ir.Node) -> None:
+    source, shape, mode = context.input(), context.output_shape, attribute(node, "mode", "nearest")
+    need(mode in _TAPS and source.rank == len(shape))
+    stretches = _stretches(context, node, source)
+    moved = {stretch.axis: stretch for stretch in stretches if not stretch.is_identity}
+    for axis, (size, count) in enumerate(zip(source.shape, shape, strict=True)):
+        if axis in moved:
+            context.require(size - minimum(count, 1), "it cannot stretch an empty axis")
+        else:
+            context.require_equal(size, count)
+    source, moving = context.plain(source) if source.blocked in moved else source, [*moved.values()]
+    if not moving:
+        context.define(source)
+    elif mode == "nearest" or source.dtype == "float32":
+        context.define(_resampled(context, node, source, moving))
+    elif source.dtype not in ("uint8", "int8"):
+        raise NoKernel
+    elif mode == "linear" and not attribute(node, "antialias"):
+        source = context.plain(source)
+        context.define(_interpolated_bytes(context, source, _image_axes(stretches, moving)))
+    else:
+        wide = context.emit(
+            context.like(source, source.shape, "float32"), load(source).cast("float32")
+        )
+        wide, limits = _resampled(context, node, wide, moving), np.iinfo(source.dtype)
+        rounded = (
+            load(wide).apply("round").apply("at_least", limits.min).apply("at_most", limits.max)
+        )
+        context.define(
+            context.emit(context.like(wide, shape, source.dtype), rounded.cast(source.dtype))
+        )

@@ -18,6 +18,8 @@ TRANSFORMS = (
     "tf_crop_and_resize",
 )
 ROUNDINGS = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
+# ONNX Runtime takes a coordinate that is this near to a tie for one.
+_TIE = 2.0**-20
 
 
 def _times(a: Expr, b: Expr) -> Expr:
@@ -99,11 +101,26 @@ class Stretch:
         index = {
             "floor": down,
             "ceil": up,
-            "round_prefer_floor": where((at - down).compare("greater", 0.5), up, down),
-            "round_prefer_ceil": where((at - down).compare("less", 0.5), down, up),
+            "round_prefer_floor": where((at - down).compare("greater", 0.5 + _TIE), up, down),
+            "round_prefer_ceil": where((at - down).compare("less", 0.5 - _TIE), down, up),
             "by_scale": where(self.ratio.compare("less", 1), up, down),
         }[rounding]
         return self.clamped(index.cast("int64"))
+
+    def _inside(self, position: Expr) -> Expr:
+        return self.coordinate(position).apply("at_most", self.size - 1).apply("at_least", 0)
+
+    def edge_index(self, shift: int, position: Expr) -> Expr:
+        """One of the two inputs round a coordinate that is kept inside."""
+        return self.clamped(self._inside(position).cast("int64") + shift)
+
+    def edge_weight(self, shift: int, parts: int, position: Expr) -> Expr:
+        """For `edge_index`, as an integer in these parts of 1 unless that is 0."""
+        at, one = self._inside(position), parts or 1
+        at = (at * parts).cast("int32") if parts else at
+        own, other = (self.edge_index(n, position) for n in (shift, 1 - shift))
+        distance = (at - other.cast(at.dtype) * one).apply("abs")
+        return where(own.compare("unequal", other), distance, one / 2)
 
     def neighbour(self, shift: Expr, position: Expr) -> Expr:
         """The input that lies `shift` past the last one before the coordinate, maybe outside."""
