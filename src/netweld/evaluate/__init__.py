@@ -4,6 +4,7 @@ No op writes to its inputs, but a result may be a view of one, or of a constant.
 """
 
 from netweld.evaluate import corrections as corrections
+from netweld.evaluate import ml as ml
 from netweld.evaluate.interpreter import Operator, run_model
 from netweld.evaluate.nodes import RANDOM_OPS, is_random, run_node
 

@@ -10,6 +10,7 @@ import onnx
 from netweld.errors import InputError, ModelError, NetweldError, UnsupportedError, root_cause
 from netweld.evaluate.expanded import Expanded
 from netweld.evaluate.functions import Functions, called_graph
+from netweld.evaluate.halves import Unrounded, rounded, widened
 from netweld.evaluate.reference import ReferenceKernel
 from netweld.evaluate.registry import CORRECTIONS, Kernel, Op, Scope
 from netweld.evaluate.signatures import attribute_value, densified, read_only, signature
@@ -17,7 +18,8 @@ from netweld.expand import expansion_of
 from netweld.graph.opsets import opset_of
 from netweld.graph.query import Array
 
-_HALF_FLOATS = ("float16", "bfloat16")
+# Of the ops left to onnx.reference, those that only move data, or choose their own precision.
+_UNWIDENED = ("Shape", "Size", "Transpose", "Where", "Trilu", "TensorScatter", "LinearAttention")
 
 
 class Operator:
@@ -28,6 +30,7 @@ class Operator:
     ) -> None:
         self.inputs, self.outputs = list(node.input), list(node.output)
         self.captured: set[str] = set()
+        self.takes_wide = False  # whether float32 may stand in for 16-bit floats
         self._subject = f"{node.op_type} node {node.name or next(filter(None, node.output), '')!r}"
         functions = functions or {}
         function = functions.get((node.domain, node.op_type, node.overload))
@@ -69,20 +72,27 @@ class Operator:
         reference = ReferenceKernel(node, opsets)
         self._op = Op(node.op_type, opset, attributes, len(node.output), reference)
         self._wanted = wanted
-        correction = None if domain else CORRECTIONS.get(node.op_type)
-        self._widens = correction is not None and correction.widens
-        self._kernel: Kernel = correction.kernel if correction else _uncorrected
+        correction = CORRECTIONS.get(node.op_type)
+        follows = found.follows_inputs and node.op_type != "CastLike"
+        self._widens = (
+            correction.widens if correction else follows and node.op_type not in _UNWIDENED
+        )
+        self.takes_wide = self._widens or follows or node.op_type == "Cast"
+        self._kernel: Kernel = correction.make(self._op) if correction else _uncorrected
         if correction is None:
             reference.load()
 
     def run(self, feeds: Scope) -> list[Any]:
         """One result per output, from the node's inputs and captured values by name."""
+        return [rounded(result) for result in self.unrounded(feeds)]
+
+    def unrounded(self, feeds: Scope) -> list[Any]:
         try:
             inputs = [feeds[name] if name else None for name in self.inputs]
         except KeyError as error:
             raise InputError(f"{self._subject} needs a value for {error}") from None
         if self._body is not None:
-            return self._body({}, inputs)[: len(self.outputs)]
+            return self._body({}, list(map(rounded, inputs)))[: len(self.outputs)]
         try:
             with np.errstate(all="ignore"):
                 return self._compute(inputs, feeds)
@@ -99,8 +109,8 @@ class Operator:
         inputs = [np.asarray(x) if isinstance(x, np.generic) else x for x in inputs]
         dtypes = self._signature.bind(inputs)
         op = dataclasses.replace(self._op, scope=scope) if self.captured else self._op
-        if self._widens:
-            inputs = [_widened(array) for array in inputs]
+        if self._widens or any(isinstance(x, Unrounded) for x in inputs):
+            inputs = list(map(widened if self.takes_wide else rounded, inputs))
         results = self._kernel(op, *inputs)
         if not isinstance(results, tuple):
             results = (results,)
@@ -137,7 +147,7 @@ class Graph:
             self._expiring[last_reader[name]].append(name)
 
     def __call__(self, outer: Scope, inputs: Sequence[Any]) -> list[Any]:
-        values = {name: outer[name] for name in self.captured}
+        values = {name: rounded(outer[name]) for name in self.captured}
         # A function's caller may leave out trailing inputs.
         values.update(dict.fromkeys(self.inputs))
         values.update(self.constants)
@@ -146,10 +156,10 @@ class Graph:
 
     def run(self, values: dict[str, Any]) -> list[Any]:
         for operator, expiring in zip(self._operators, self._expiring, strict=True):
-            values.update(zip(operator.outputs, operator.run(values), strict=False))
+            values.update(zip(operator.outputs, operator.unrounded(values), strict=False))
             for name in expiring:
                 values.pop(name, None)
-        return [values[name] for name in self._outputs]
+        return [rounded(values[name]) for name in self._outputs]
 
     def empty_stack(self, output: int) -> Array:
         declared = self._output_types[output]
@@ -183,7 +193,7 @@ def run_model(model: onnx.ModelProto, feeds: Scope) -> list[Any]:
 
 
 def _run_standard(node: onnx.NodeProto, feeds: Scope) -> list[Any]:
-    return Operator(node, {}).run(feeds)
+    return Operator(node, {}).unrounded(feeds)
 
 
 def _uncorrected(op: Op, *inputs: Any) -> Any:
@@ -197,9 +207,3 @@ def _constants(graph: onnx.GraphProto) -> dict[str, Any]:
             raise ModelError(f"the external data of tensor {tensor.name!r} is not loaded")
         constants[tensor.name] = read_only(onnx.numpy_helper.to_array(tensor))
     return constants
-
-
-def _widened(value: Any) -> Any:
-    if isinstance(value, np.ndarray) and value.itemsize == 2 and value.dtype.name in _HALF_FLOATS:
-        return value.astype(np.float32)
-    return value

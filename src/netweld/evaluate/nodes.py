@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from netweld.errors import UnsupportedError
 from netweld.evaluate.corrections.control import trip_limit
+from netweld.evaluate.halves import is_out_of_range, rounded
 from netweld.evaluate.interpreter import Operator
 from netweld.graph import query
 from netweld.graph.query import Array
@@ -46,7 +47,10 @@ def run_node(node: ir.Node, inputs: Sequence[Array | None], opsets: Mapping[str,
     )
     with trip_limit(MAX_FOLDED_LOOP_TRIPS):
         own = {node.domain: node.version} if node.version else {}
-        return Operator(proto, {**opsets, **own}).run(feeds)
+        results = Operator(proto, {**opsets, **own}).unrounded(feeds)
+    if any(map(is_out_of_range, results)):
+        raise UnsupportedError("its result is out of float16's range, and runtimes keep it wider")
+    return list(map(rounded, results))
 
 
 def is_random(node: ir.Node) -> bool:

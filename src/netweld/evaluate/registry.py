@@ -45,7 +45,7 @@ class Op:
 
 @dataclass(frozen=True)
 class Correction:
-    kernel: Kernel
+    make: Callable[[Op], Kernel]
     widens: bool
 
 
@@ -59,8 +59,25 @@ def replaces(*op_types: str, widens: bool = False) -> Callable[[_K], _K]:
     """
 
     def register(kernel: _K) -> _K:
-        CORRECTIONS.update(dict.fromkeys(op_types, Correction(kernel, widens)))
+        CORRECTIONS.update(dict.fromkeys(op_types, Correction(lambda op: kernel, widens)))
         return kernel
+
+    return register
+
+
+def prepares(*op_types: str, widens: bool = False) -> Callable[[_K], _K]:
+    """Registers `prepare(op)`, which reads the attributes once and returns `run(*inputs)`.
+
+    An error in `prepare` refuses the node at compile time.
+    """
+
+    def register(prepare: _K) -> _K:
+        def make(op: Op) -> Kernel:
+            run = prepare(op)
+            return lambda op, *inputs: run(*inputs)
+
+        CORRECTIONS.update(dict.fromkeys(op_types, Correction(make, widens)))
+        return prepare
 
     return register
 

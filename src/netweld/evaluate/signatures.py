@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from netweld.evaluate.halves import Unrounded, is_half
 from netweld.evaluate.registry import require
 
 _NUMPY_TYPES = {
@@ -27,12 +28,21 @@ class Signature:
     outputs: tuple[str | None, ...]
     fixed_types: dict[str, np.dtype[Any]]
 
+    @functools.cached_property
+    def follows_inputs(self) -> bool:
+        """Whether each result's type is fixed, or that of an input."""
+        return all(name and name in (*self.inputs, *self.fixed_types) for name in self.outputs)
+
     def bind(self, inputs: Sequence[Any]) -> dict[str, np.dtype[Any]]:
         """The dtype of each type variable. Inputs that share one must agree."""
         bound: dict[str, np.dtype[Any]] = {}
         for index, array in enumerate(inputs):
             variable = self.inputs[min(index, len(self.inputs) - 1)]
-            if variable and isinstance(array, np.ndarray) and array.dtype.kind not in "OUS":
+            if (
+                variable
+                and isinstance(array, np.ndarray | Unrounded)
+                and array.dtype.kind not in "OUS"
+            ):
                 first = bound.setdefault(variable, array.dtype)
                 if first != array.dtype:
                     require(False, f"its inputs mix the types {first} and {array.dtype}")
@@ -46,11 +56,15 @@ class Signature:
         if array.dtype.kind == "U":
             return array.astype(object)
         dtype = bound.get(self.outputs[min(index, len(self.outputs) - 1)] or "")
+        if dtype is not None and is_half(dtype) and array.dtype == np.float32:
+            return Unrounded(array, dtype)
         return array if dtype is None else array.astype(dtype, copy=False)
 
 
 @functools.lru_cache(maxsize=4096)
 def signature(domain: str, op_type: str, opset: int) -> Signature | None:
+    if (domain, op_type) == ("com.microsoft", "Tokenizer"):
+        return Signature({}, ("T",), ("T",), {})
     if not onnx.defs.has(op_type, opset, domain):
         return None
     schema = onnx.defs.get_schema(op_type, opset, domain)

@@ -2,6 +2,8 @@
 
 from netweld.evaluate.corrections import (
     arithmetic,
+    casts,
+    chance,
     control,
     convolution,
     creation,
@@ -10,13 +12,20 @@ from netweld.evaluate.corrections import (
     pooling,
     quantization,
     recurrent,
+    reductions,
     resize,
     sampling,
+    selection,
+    sequences,
     shaping,
+    signals,
+    text,
 )
 
 __all__ = [
     "arithmetic",
+    "casts",
+    "chance",
     "control",
     "convolution",
     "creation",
@@ -25,7 +34,12 @@ __all__ = [
     "pooling",
     "quantization",
     "recurrent",
+    "reductions",
     "resize",
     "sampling",
+    "selection",
+    "sequences",
     "shaping",
+    "signals",
+    "text",
 ]

@@ -5,7 +5,6 @@ import math
 from typing import Any
 
 import numpy as np
-import onnx
 
 from netweld.evaluate.registry import Op, check_size, replaces, require
 from netweld.graph.query import Array
@@ -15,14 +14,14 @@ _ERF_STEP = 1 / 256
 _ERF_SATURATES = 6
 
 
-@replaces(*_BINARY)
+@replaces(*_BINARY, widens=True)
 def binary(op: Op, a: Array, b: Array) -> Any:
     if a.size * b.size > 1 << 24:
         check_size(np.broadcast_shapes(a.shape, b.shape), a.dtype)
     return _BINARY[op.op_type](a, b)
 
 
-@replaces("Div", "Mod")
+@replaces("Div", "Mod", widens=True)
 def divide(op: Op, a: Array, b: Array) -> Any:
     if a.dtype.kind in "iu":
         require(b.all() or not a.size, "an integer is divided by zero")
@@ -69,18 +68,19 @@ def gelu(op: Op, x: Array) -> Any:
     return 0.5 * x * (1 + erf(op, np.asarray(x * math.sqrt(0.5))))
 
 
-@replaces("Cast")
-def cast(op: Op, x: Array) -> Any:
-    if op["to"] == onnx.TensorProto.STRING and x.dtype.kind in "fb":
-        special = {"nan": "NaN", "inf": "INF", "-inf": "-INF"}
-        texts = [f"{value:.8g}" for value in x.ravel().tolist()]
-        return np.array([special.get(text, text) for text in texts], object).reshape(x.shape)
-    dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(op["to"]))
-    if x.dtype.kind == "c" and dtype.kind not in "cO":
-        x = x != 0 if dtype.kind == "b" else x.real  # NumPy would warn as it does the same
-    if x.dtype.kind in "fiub" and dtype.kind in "fiub" and dtype.isbuiltin == 1:
-        return x.astype(dtype, copy=False)
-    return op.reference(x)
+@replaces("Softsign", widens=True)
+def softsign(op: Op, x: Array) -> Any:
+    return x / (1 + np.abs(x))
+
+
+@replaces("Clip", widens=True)
+def clip(op: Op, x: Array, low: Array | None = None, high: Array | None = None) -> Any:
+    """An absent bound is the largest finite number, and one that is NaN does nothing."""
+    limits: Any = np.iinfo(x.dtype) if x.dtype.kind in "iu" else np.finfo(x.dtype)
+    least = op.get("min", limits.min) if low is None else low.reshape(())
+    most = op.get("max", limits.max) if high is None else high.reshape(())
+    raised = np.where(x < least, least, x)
+    return np.where(raised > most, most, raised)
 
 
 @replaces("MatMul", widens=True)
@@ -88,11 +88,20 @@ def matmul(op: Op, a: Array, b: Array) -> Any:
     return np.matmul(a, b)
 
 
-@replaces("Gemm", "Einsum", "CumSum", "ReduceSum", "ReduceMean", "GlobalAveragePool", widens=True)
-def accumulate(op: Op, x: Array, *others: Any) -> Any:
-    """Sums of 16-bit floats are kept in float32, as runtimes keep them."""
-    if op.op_type == "CumSum":
-        others = (others[0].reshape(()),)
-    if op.op_type == "Gemm" and op.opset < 29:
-        require(x.ndim == others[0].ndim == 2, "it needs two matrices")
-    return op.reference(x, *others)
+@replaces("Gemm", widens=True)
+def gemm(op: Op, a: Array, b: Array, c: Array | None = None) -> Any:
+    require(op.opset >= 29 or a.ndim == b.ndim == 2, "it needs two matrices")
+    return op.reference(a, b, c)
+
+
+@replaces("Attention", widens=True)
+def attention(op: Op, q: Array, *others: Any) -> Any:
+    results = op.reference(q, *others)
+    if op.outputs < 4 or op["qk_matmul_output_mode"] or not op["softcap"]:
+        return results
+    # It gives the capped products, where the plain ones are asked for.
+    y, keys, values, _ = results
+    if q.ndim == 3:
+        q = q.reshape(*q.shape[:2], op["q_num_heads"], keys.shape[3]).swapaxes(1, 2)
+    products = q @ keys.repeat(q.shape[1] // keys.shape[1], axis=1).swapaxes(2, 3)
+    return y, keys, values, products * op.get("scale", q.shape[3] ** -0.5)

@@ -1,11 +1,12 @@
 """Convolutions as one matrix product per kernel position."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from netweld.evaluate.corrections.windows import Axis, geometry, interior, padded, per_axis, taps
-from netweld.evaluate.registry import Op, check_size, replaces, require
+from netweld.evaluate.registry import Op, check_size, integers, replaces, require
 from netweld.graph.query import Array
 
 _LARGEST_UNFOLDED = 1 << 24
@@ -98,6 +99,23 @@ def _transposed_geometry(op: Op, sizes: tuple[int, ...], kernel: tuple[int, ...]
         require(result > 0, f"its pads leave a size of {result}")
         axes.append(Axis(result, kernel[index], stride, dilations[index], before, after, size))
     return axes
+
+
+@replaces("Col2Im", widens=True)
+def col_to_image(op: Op, x: Array, image: Array, block: Array) -> Any:
+    axes, area = geometry(op, integers(image), integers(block)), math.prod(integers(block))
+    windows = [axis.windows for axis in axes]
+    require(
+        x.ndim == 3 and x.shape[1] % area == 0 and x.shape[2] == math.prod(windows),
+        f"columns of shape {x.shape} do not fit {windows} blocks of {integers(block)}",
+    )
+    columns = x.reshape(len(x), x.shape[1] // area, area, *windows)
+    shape = [*columns.shape[:2], *(max(axis.reach(), axis.before + axis.size) for axis in axes)]
+    check_size(shape, x.dtype)
+    y = np.zeros(shape, x.dtype)
+    for index, (_, cut) in enumerate(taps(axes)):
+        y[cut] += columns[:, :, index]
+    return y[interior(axes)]
 
 
 def _check_kernel(op: Op, x: Array, w: Array) -> None:

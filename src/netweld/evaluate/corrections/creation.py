@@ -1,11 +1,21 @@
 """Ops whose result can be far larger than their inputs."""
 
 import math
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
-from netweld.evaluate.registry import Op, check_size, integers, normal_axis, replaces, require
+from netweld.evaluate.registry import (
+    Kernel,
+    Op,
+    check_size,
+    integers,
+    normal_axis,
+    prepares,
+    replaces,
+    require,
+)
 from netweld.graph.query import Array
 
 _CONSTANT_TYPES = {"value_int": np.int64, "value_float": np.float32, "value_string": object}
@@ -74,12 +84,12 @@ def pad(
     for index, axis in enumerate(padded):
         shape[axis] += amounts[index] + amounts[index + len(padded)]
     check_size(shape, x.dtype)
-    if not x.ndim:
-        return x
+    if not x.ndim or 0 in shape:
+        return np.empty(shape, x.dtype) if x.ndim else x
     return op.reference(x, pads, None if value is None or not value.size else value.item(), axes)
 
 
-@replaces("RandomNormal", "RandomUniform")
-def random(op: Op) -> Any:
-    check_size(op["shape"], np.float64)
-    return op.reference()
+@prepares("ImageDecoder")
+def image_decoder(op: Op) -> Kernel:
+    require(find_spec("PIL"), "it needs the package pillow")
+    return op.reference

@@ -33,6 +33,8 @@ def gather_nd(op: Op, x: Array, indices: Array) -> Any:
     batch_dims = op.get("batch_dims", 0)
     require(x.shape[:batch_dims] == indices.shape[:batch_dims], "the batch sizes differ")
     batch = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
+    if not indices.shape[-1]:  # an index with no entries picks the whole item
+        return np.broadcast_to(x[batch], (*indices.shape[:-1], *x.shape[batch_dims:]))
     return np.asarray(x[(*batch, *_coordinates(x.shape[batch_dims:], indices))], x.dtype)
 
 
@@ -82,10 +84,12 @@ def top_k(op: Op, x: Array, k: Array | None = None) -> tuple[Array, Array]:
     (count,) = integers(op["k"] if k is None else k)
     require(0 <= count <= x.shape[axis], f"k is {count}, but the axis has size {x.shape[axis]}")
     # Among equal values the lower index comes first, in either direction.
-    keys = x
+    # NaN counts as the largest.
     if op.get("largest", 1):
-        keys = ~x if x.dtype.kind in "iu" else -x
-    order = np.argsort(keys, axis, kind="stable").take(np.arange(count), axis)
+        backward = np.argsort(np.flip(x, axis), axis, kind="stable")
+        order = x.shape[axis] - 1 - backward.take(-1 - np.arange(count), axis)
+    else:
+        order = np.argsort(x, axis, kind="stable").take(np.arange(count), axis)
     return np.take_along_axis(x, order, axis), order
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from netweld.evaluate.corrections import reductions
 from netweld.evaluate.registry import Op, normal_axis, replaces, require
 from netweld.graph.query import Array
 
@@ -20,11 +21,14 @@ def batch_normalization(op: Op, x: Array, *parameters: Array) -> Any:
     running: tuple[Array, ...] = ()
     if op.get("training_mode") or op.outputs > 1:
         axes = (0, *range(1 + len(shape), data.ndim))
-        mean, variance = data.mean(axes, keepdims=True), data.var(axes, keepdims=True)
+        mean = reductions.mean(data, axes)
+        variance = reductions.mean(np.square(data - mean), axes)
         running = tuple(
             old * op["momentum"] + new.reshape(shape) * (1 - op["momentum"])
             for old, new in zip(parameters[2:], (mean, variance), strict=True)
         )
+        # Before opset 14 it also gives the batch's own mean and inverse deviation.
+        running += mean.reshape(shape), 1 / np.sqrt(variance + op["epsilon"]).reshape(shape)
     y = (data - mean) * (scale / np.sqrt(variance + op["epsilon"])) + offset
     return (y.reshape(x.shape), *running)
 
@@ -38,6 +42,26 @@ def layer_normalization(op: Op, x: Array, scale: Array, offset: Array | None = N
     return y, mean.astype(np.float32), inverse_deviation.astype(np.float32)
 
 
+@replaces("RMSNormalization", widens=True)
+def rms_normalization(op: Op, x: Array, scale: Array) -> Any:
+    axes = tuple(range(normal_axis(op["axis"], x.ndim), x.ndim))
+    return x / np.sqrt(reductions.mean(x * x, axes) + op["epsilon"]) * scale
+
+
+@replaces("InstanceNormalization", widens=True)
+def instance_normalization(op: Op, x: Array, scale: Array, offset: Array) -> Any:
+    require(scale.shape == offset.shape == x.shape[1:2], "it needs one scale and bias per channel")
+    scale, offset = (p.reshape(len(p), *[1] * (x.ndim - 2)) for p in (scale, offset))
+    return _standardize(x, tuple(range(2, x.ndim)), op["epsilon"])[0] * scale + offset
+
+
+@replaces("MeanVarianceNormalization", widens=True)
+def mean_variance_normalization(op: Op, x: Array) -> Any:
+    axes = tuple({normal_axis(axis, x.ndim) for axis in op["axes"]})
+    centred = x - reductions.mean(x, axes)
+    return centred / (np.sqrt(reductions.mean(centred * centred, axes)) + op.get("epsilon", 1e-9))
+
+
 @replaces("GroupNormalization", widens=True)
 def group_normalization(op: Op, x: Array, scale: Array, offset: Array) -> Any:
     groups, channels = op["num_groups"], x.shape[1]
@@ -49,10 +73,9 @@ def group_normalization(op: Op, x: Array, scale: Array, offset: Array) -> Any:
 
 
 def _standardize(x: Array, axes: tuple[int, ...], epsilon: float) -> tuple[Array, Array, Array]:
-    count = math.prod(x.shape[axis] for axis in axes)
-    mean = x.sum(axes, keepdims=True) / count
+    mean = reductions.mean(x, axes)
     centred = x - mean
-    inverse_deviation = 1 / np.sqrt((centred * centred).sum(axes, keepdims=True) / count + epsilon)
+    inverse_deviation = 1 / np.sqrt(reductions.mean(centred * centred, axes) + epsilon)
     return centred * inverse_deviation, mean, inverse_deviation
 
 

@@ -1,13 +1,14 @@
 """Pools, a whole output at a time."""
 
 import functools
+import itertools
 import math
 from typing import Any
 
 import numpy as np
 
 from netweld.evaluate.corrections.windows import Axis, geometry, padded, taps
-from netweld.evaluate.registry import Op, replaces
+from netweld.evaluate.registry import Op, check_size, replaces, require
 from netweld.graph.query import Array
 
 
@@ -65,3 +66,29 @@ def _disputed(axis: Axis) -> bool:
 def lp_pool(op: Op, x: Array) -> Any:
     axes = geometry(op, x.shape[2:], op["kernel_shape"])
     return _reduce(np.abs(x) ** op["p"], axes, np.add, 0) ** (1 / op["p"])
+
+
+@replaces("MaxRoiPool", widens=True)
+def max_roi_pool(op: Op, x: Array, rois: Array) -> Array:
+    require(x.ndim == 4 and rois.shape[1:] == (5,), "it needs images, and five numbers per region")
+    require(((rois[:, 0] >= 0) & (rois[:, 0] < len(x))).all(), "a batch index is out of range")
+    bins = op["pooled_shape"]
+    check_size([len(rois), x.shape[1], *bins], x.dtype)
+    scaled = rois[:, 1:] * op["spatial_scale"]
+    corners = np.trunc(scaled + np.copysign(0.5, scaled)).astype(np.int64).tolist()
+    y = np.zeros((len(rois), x.shape[1], *bins), x.dtype)
+    for out, item, (left, top, right, bottom) in zip(y, rois[:, 0], corners, strict=True):
+        rows, columns = _bins(top, bottom, bins[0]), _bins(left, right, bins[1])
+        for row, column in np.ndindex(*bins):
+            if (cell := x[int(item), :, rows[row], columns[column]]).size:
+                out[:, row, column] = cell.max(axis=(1, 2))
+    return y
+
+
+def _bins(first: int, last: int, count: int) -> list[slice]:
+    step = np.float32(max(last - first + 1, 1)) / np.float32(count)
+    edges = np.arange(count + 1, dtype=np.float32) * step
+    return [
+        slice(max(first + math.floor(start), 0), max(first + math.ceil(end), 0))
+        for start, end in itertools.pairwise(edges)
+    ]

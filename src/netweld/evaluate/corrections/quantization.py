@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 
 from netweld.evaluate.corrections.convolution import conv
+from netweld.evaluate.halves import widened
 from netweld.evaluate.registry import Op, normal_axis, replaces
 from netweld.graph.query import Array
 
@@ -14,11 +15,21 @@ from netweld.graph.query import Array
 def quantize_linear(op: Op, x: Array, scale: Array, zero: Array | None = None) -> Any:
     named = onnx.helper.tensor_dtype_to_np_dtype(op.get("output_dtype") or onnx.TensorProto.UINT8)
     dtype = np.dtype(named) if zero is None else zero.dtype
+    if op.opset < 23:  # from then on the scale's type sets the precision
+        x, scale = widened(x), widened(scale)
     if dtype.kind not in "iu" or op.get("block_size") or op.get("precision") or scale.itemsize < 4:
         return op.reference(x, scale, zero)
     axis = normal_axis(op.get("axis", 1), x.ndim) if scale.size > 1 else 0
     steps = np.rint(x / _along(scale, axis, x.ndim))
     return _saturated(steps if zero is None else steps + _along(zero, axis, x.ndim), dtype)
+
+
+@replaces("DynamicQuantizeLinear")
+def dynamic_quantize_linear(op: Op, x: Array) -> tuple[Any, ...]:
+    low, high = (pick.reduce(x, axis=None, initial=0) for pick in (np.fmin, np.fmax))
+    scale = (high - low) / 255 if high > low else np.float32(1)
+    zero = _saturated(np.rint(-low / scale), np.dtype(np.uint8))
+    return _saturated(np.rint(x / scale) + zero, zero.dtype), scale, zero
 
 
 @replaces("ConvInteger")
@@ -42,6 +53,14 @@ def matmul_integer(
 ) -> Any:
     sums = _centred(a, a_zero, a.ndim - 2) @ _centred(b, b_zero, b.ndim - 1)
     return sums.astype(np.int64)  # the schema's int32 then wraps, as the op does
+
+
+@replaces("QLinearMatMul", widens=True)
+def qlinear_matmul(op: Op, *inputs: Array) -> Array:
+    a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = inputs
+    sums = matmul_integer(op, a, b, a_zero, b_zero).astype(np.float32)
+    factor = _along(a_scale, 0, 2) * _along(b_scale, 0, 1) / _along(y_scale, 0, 2)
+    return _saturated(np.rint(sums * factor) + _along(y_zero, 0, 2), y_zero.dtype)
 
 
 def _along(parameter: Array, axis: int, rank: int) -> Array:

@@ -74,19 +74,24 @@ def resize(op: Op, x: Array, *inputs: Any) -> Array:
     if tuple(shape) == x.shape and not crops:
         return x
     y, outside = x, np.zeros((), bool)
-    for axis, stretch in sorted(stretches.items(), key=lambda item: item[1].scale):
+    # Integers are rounded after each antialiased axis, from the last one on.
+    stepwise = x.dtype.kind in "iu" and op.get("antialias")
+    for axis in sorted(stretches, key=lambda axis: -axis if stepwise else stretches[axis].scale):
+        stretch = stretches[axis]
         if stretch.scale == 1 and stretch.new == stretch.old and not crops:
             continue
         at = _COORDINATES[transform](np.arange(stretch.new, dtype=_F), stretch).astype(np.float64)
         sample = _nearest if op["mode"] == "nearest" else _interpolate
         y = sample(op, y, axis, at, stretch)
+        if stepwise:
+            y = np.clip(np.floor(y + 0.5), np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
         if crops:
             beyond = (at < 0) | (at > stretch.old - 1)
             outside = outside | beyond.reshape(-1, *[1] * (x.ndim - 1 - axis))
     if crops:
         y = np.where(outside, op["extrapolation_value"], y)
     if x.dtype.kind in "iu" and y.dtype.kind == "f":
-        rounded = np.rint(y) if op.get("antialias") or op["mode"] == "cubic" else y
+        rounded = np.rint(y) if op["mode"] == "cubic" else y
         return np.clip(rounded, np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
     return y
 

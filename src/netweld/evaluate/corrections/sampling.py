@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from netweld.evaluate.corrections.resize import cubic_weights
-from netweld.evaluate.registry import Op, check_size, replaces, require
+from netweld.evaluate.corrections.windows import geometry
+from netweld.evaluate.registry import Op, check_size, integers, replaces, require
 from netweld.graph.query import Array
 
 Taps = list[tuple[Array, Array]]  # indices along one axis, each with its weight
@@ -21,13 +22,22 @@ def grid_sample(op: Op, x: Array, grid: Array) -> Any:
     )
     points = grid.reshape(len(x), math.prod(grid.shape[1:-1]), rank)
     per_axis = [_grid_taps(op, points[..., rank - 1 - a], x.shape[2 + a]) for a in range(rank)]
-    pixels = np.moveaxis(x, 1, -1)
-    items = np.arange(len(x))[:, None]
-    y = np.zeros((*points.shape[:2], x.shape[1]), np.result_type(x, np.float32))
+    return _sampled(x, per_axis).reshape(*x.shape[:2], *grid.shape[1:-1])
+
+
+def _sampled(x: Array, per_axis: list[Taps]) -> Array:
+    """[item, channel, point] from taps of [item, point]. The index -1 is outside, and reads 0."""
+    pixels, items = np.moveaxis(x, 1, -1), np.arange(len(x))[:, None]
+    y = np.zeros((*per_axis[0][0][0].shape, x.shape[1]), np.result_type(x, np.float32))
     for corner in itertools.product(*per_axis):
         indices, weights = zip(*corner, strict=True)
-        y += pixels[(items, *indices)] * np.asarray(math.prod(weights), y.dtype)[..., None]
-    return y.swapaxes(1, 2).reshape(*x.shape[:2], *grid.shape[1:-1])
+        term = pixels[(items, *indices)] * np.asarray(math.prod(weights), y.dtype)[..., None]
+        np.add(y, term, out=y, where=(np.min(indices, axis=0) >= 0)[..., None])
+    return y.swapaxes(1, 2)
+
+
+def _inside(index: Array, size: int) -> Array:
+    return np.where((index >= 0) & (index < size), index, -1).astype(np.intp)
 
 
 def _grid_taps(op: Op, normalized: Array, size: int) -> Taps:
@@ -45,12 +55,52 @@ def _grid_taps(op: Op, normalized: Array, size: int) -> Taps:
         weight = cubic_weights(distance, -0.75) if mode == "cubic" else 1 - distance
         if mode == "nearest":
             weight = np.ones_like(at)
-        if padding == "zeros":
-            weight = np.where((index >= 0) & (index < size), weight, 0)
-        elif padding == "reflection" and high > low:
+        if padding == "reflection" and high > low:
             index = high - np.abs((index - low) % (2 * (high - low)) - (high - low))
-        taps.append((np.clip(index, 0, size - 1).astype(np.intp), weight))
+        index = index if padding == "zeros" else np.clip(index, 0, size - 1)
+        taps.append((_inside(index, size), weight))
     return taps
+
+
+@replaces("AffineGrid", widens=True)
+def affine_grid(op: Op, theta: Array, size: Array) -> Any:
+    sizes = integers(size)[2:]
+    require(theta.shape[1:] == (len(sizes), len(sizes) + 1), "the matrices do not fit the size")
+    check_size([len(theta), *sizes, len(sizes) + 1], np.float64)
+    # From the far end, where ONNX Runtime puts a lone point.
+    steps = [np.linspace(1, -1, n)[::-1] * (1 if op["align_corners"] else 1 - 1 / n) for n in sizes]
+    points = np.stack([*np.meshgrid(*steps, indexing="ij")[::-1], np.ones(sizes)], axis=-1)
+    flat = points.reshape(-1, len(sizes) + 1) @ theta.swapaxes(1, 2)
+    return flat.reshape(len(theta), *sizes, len(sizes))
+
+
+@replaces("DeformConv", widens=True)
+def deform_conv(
+    op: Op, x: Array, w: Array, offsets: Array, bias: Array | None = None, mask: Array | None = None
+) -> Any:
+    axes, groups = geometry(op, x.shape[2:], w.shape[2:]), op["group"]
+    require(x.shape[1] == w.shape[1] * groups, f"weights of shape {w.shape} do not fit {x.shape}")
+    windows, area = [axis.windows for axis in axes], math.prod(w.shape[2:])
+    count, maps = math.prod(windows), len(x) * op["offset_group"]
+    wanted = (len(x), op["offset_group"] * area * len(axes), *windows)
+    require(offsets.shape == wanted, f"the offsets have shape {offsets.shape}, not {wanted}")
+    shifts = offsets.reshape(maps, area, len(axes), count)
+    images = x.reshape(maps, x.shape[1] // op["offset_group"], *x.shape[2:])
+    filters = w.reshape(groups, len(w) // groups, w.shape[1], area)
+    y = np.zeros((len(x), *filters.shape[:2], count), x.dtype)
+    for number, tap in enumerate(np.ndindex(w.shape[2:])):
+        steps = (axis.positions()[:, at] for axis, at in zip(axes, tap, strict=True))
+        at = np.reshape(np.meshgrid(*steps, indexing="ij"), (len(axes), count)) + shifts[:, number]
+        per_axis = [
+            [(_inside(low, axis.size), 1 - fraction), (_inside(low + 1, axis.size), fraction)]
+            for axis, low, fraction in zip(axes, *np.divmod(at.swapaxes(0, 1), 1), strict=True)
+        ]
+        samples = _sampled(images, per_axis)
+        if mask is not None:
+            samples *= mask.reshape(maps, area, 1, count)[:, number]
+        y += filters[..., number] @ samples.reshape(len(x), groups, w.shape[1], count)
+    result = y.reshape(len(x), len(w), *windows)
+    return result if bias is None else result + bias.reshape(len(w), *[1] * len(axes))
 
 
 @replaces("RoiAlign", widens=True)

@@ -1,4 +1,4 @@
-"""Ops that rearrange a tensor or a sequence."""
+"""Ops that rearrange a tensor."""
 
 import itertools
 import math
@@ -10,23 +10,6 @@ from netweld.evaluate.registry import Op, integers, normal_axis, replaces, requi
 from netweld.graph.query import Array
 
 _TO_THE_END = (2**31 - 1, 2**63 - 1)
-
-
-@replaces("Identity", "Optional")
-def identity(op: Op, x: Any = None) -> tuple[Any]:
-    """An optional is its content, or None."""
-    return (x,)
-
-
-@replaces("OptionalHasElement")
-def optional_has_element(op: Op, x: Any = None) -> bool:
-    return x is not None
-
-
-@replaces("OptionalGetElement")
-def optional_get_element(op: Op, x: Any) -> Any:
-    require(x is not None, "the optional is empty")
-    return x
 
 
 @replaces("Reshape")
@@ -95,35 +78,13 @@ def split(op: Op, x: Array, lengths: Array | None = None) -> tuple[Array, ...]:
         sizes = [-(-size // op.outputs)] * (op.outputs - 1)
         sizes.append(size - sum(sizes))
     require(len(sizes) == op.outputs, f"{len(sizes)} sizes do not fit {op.outputs} outputs")
-    return tuple(_pieces(x, sizes, op["axis"]))
+    return tuple(pieces(x, sizes, op["axis"]))
 
 
-@replaces("SplitToSequence")
-def split_to_sequence(op: Op, x: Array, lengths: Array | None = None) -> Any:
-    if lengths is not None and lengths.ndim:
-        return _pieces(x, integers(lengths), op["axis"])
-    require(lengths is None or lengths > 0, "the length of a piece is not positive")
-    return op.reference(x, lengths)
-
-
-def _pieces(x: Array, sizes: list[int], axis: int) -> list[Array]:
+def pieces(x: Array, sizes: list[int], axis: int) -> list[Array]:
     size = x.shape[normal_axis(axis, x.ndim)]
     require(sum(sizes) == size and min(sizes) >= 0, f"the sizes {sizes} do not add up to {size}")
     return np.split(x, list(itertools.accumulate(sizes[:-1])), axis)
-
-
-@replaces("SequenceInsert")
-def sequence_insert(
-    op: Op, sequence: list[Array], x: Array, position: Array | None = None
-) -> list[Array]:
-    at = len(sequence) if position is None else position.item()
-    require(abs(at) <= len(sequence), f"position {at} is out of range")
-    return [*sequence[:at], x, *sequence[at:]]
-
-
-@replaces("SequenceAt")
-def sequence_at(op: Op, sequence: list[Array], position: Array) -> Array:
-    return sequence[int(position.item())]
 
 
 @replaces("ReverseSequence")
@@ -133,10 +94,3 @@ def reverse_sequence(op: Op, x: Array, lengths: Array) -> Any:
         ((lengths >= 0) & (lengths <= x.shape[op["time_axis"]])).all(), "a length is out of range"
     )
     return op.reference(x, lengths)
-
-
-@replaces("Dropout")
-def dropout(op: Op, x: Array, ratio: Array | None = None, training: Array | None = None) -> Any:
-    if training is not None and training.item():
-        return op.reference(x, np.float32(0.5) if ratio is None else ratio, training)
-    return (x, np.ones(x.shape, bool)) if op.outputs > 1 else x
