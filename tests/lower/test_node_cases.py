@@ -17,8 +17,6 @@ BEYOND_THE_LIMITS = [
     "test_attention_local_window_gqa_rank4_mask",
     "test_batchnorm_example_training_mode",
     "test_batchnorm_epsilon_training_mode",
-    "test_maxpool_with_argmax_2d_precomputed_pads",
-    "test_maxpool_with_argmax_2d_precomputed_strides",
     "test_scatter_elements_mean",
     "test_scatter_elements_mean_integer",
     "test_scatternd_mean",

@@ -1,7 +1,8 @@
-"""LSTM, GRU and RNN: the forms that have a kernel, and those left to NumPy."""
+"""LSTM, GRU and RNN, with each of their options."""
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 
 import netweld
 from netweld.runtime import host
@@ -77,13 +78,30 @@ def test_fixed_sizes_with_full_lengths(steps, batch):
 
 
 @pytest.mark.parametrize(
-    ("op", "options"),
+    ("op", "attributes"),
     [
-        ("LSTM", {"rest": "b, n", "n": np.array([4, 2], np.int32)}),
-        ("LSTM", {"attributes": ", clip=0.3"}),
-        ("LSTM", {"attributes": ", input_forget=1"}),
-        ("RNN", {"attributes": ', activations=["Relu"]'}),
+        ("LSTM", "clip=0.3, input_forget=1"),
+        (
+            "LSTM",
+            'activations=["HardSigmoid", "Elu", "Softsign", "Sigmoid", "ScaledTanh", "Affine"],'
+            " activation_alpha=[0.3, 0.9, 0.7, 0.5], activation_beta=[0.4, 1.2, 0.1]",
+        ),
+        (
+            "GRU",
+            'linear_before_reset=0, clip=2.0, activations=["Sigmoid", "Softplus", "Sigmoid",'
+            ' "LeakyRelu"], activation_alpha=[0.1]',
+        ),
+        ("RNN", 'activations=["Relu", "Tanh"]'),
     ],
 )
-def test_other_forms_run_in_numpy(op, options):
-    assert numpy_ops(layer(op, 8, shape="4,2,5", **options), {"x": r(4, 2, 5)}) == {op: 1}
+def test_other_activations_on_sequences_of_unequal_length(op, attributes):
+    model = layer(op, 11, "bidirectional", rest="b, n, s", attributes=f", {attributes}")
+    model.graph.input.append(helper.make_tensor_value_info("n", TensorProto.INT32, ["N"]))
+    feeds = [
+        {"x": r(4, len(lengths), 5), "s": r(2, len(lengths), 11), "n": np.int32(lengths)}
+        for lengths in ([4], [1, 4, 0, 3, 2])
+    ]
+    assert not numpy_ops(model, *feeds)
+    for wrong in (-1, 5):
+        with pytest.raises(netweld.NetweldError, match="out of range"):
+            netweld.compile(model).run(None, feeds[0] | {"n": np.int32([wrong])})

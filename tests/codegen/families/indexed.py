@@ -81,6 +81,19 @@ def regions(s):
 
 
 @family
+def pool_indices(s):
+    attributes, least = s.window(s.pick(1, 2, 2, 3), dilated=False)
+    x = s.op("Round", s.either_layout(s.channels(33), least))
+    order = s.pick(0, 0, 1)
+    y, indices = s.op("MaxPool", x, storage_order=order, outputs=2, **attributes)
+    if order or len(least) != 2 or "auto_pad" in attributes:
+        return [y, indices]
+    pairs, places = s.op("MaxPool", x, kernel_shape=[1, 1], strides=[2, 2], outputs=2)
+    options = {"kernel_shape": [1, 1], "strides": [2, 2]}
+    return [y, indices, s.op("MaxUnpool", pairs, places, s.op("Shape", x), **options)]
+
+
+@family
 def overlap_add(s):
     rank = s.pick(1, 2, 2)
     block, counts = s.several(rank, 1, 2, 3, 16), s.several(rank, 1, 2, 9, 17)

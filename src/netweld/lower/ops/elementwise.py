@@ -75,7 +75,7 @@ def log1p(x: Expr) -> Expr:
     return where(total.compare("equal", 1), x, total.apply("log") * (x / (total - 1)))
 
 
-def _softplus(x: Expr) -> Expr:
+def softplus(x: Expr) -> Expr:
     return x.apply("at_least", 0) + log1p((-x.apply("abs")).apply("exp"))
 
 
@@ -87,6 +87,18 @@ def _expm1(x: Expr) -> Expr:
 
 def _below_zero(x: Expr, negative: Expr, positive: Expr | None = None) -> Expr:
     return where(x.compare("less", 0), negative, positive or x)
+
+
+def leaky_relu(x: Expr, alpha: float) -> Expr:
+    return _below_zero(x, x * alpha)
+
+
+def elu(x: Expr, alpha: float) -> Expr:
+    return _below_zero(x, _expm1(x) * alpha)
+
+
+def hard_sigmoid(x: Expr, alpha: float, beta: float) -> Expr:
+    return _clamped(x * alpha + beta, 0, 1)
 
 
 def _gelu(node: ir.Node, x: Expr) -> Expr:
@@ -151,25 +163,23 @@ formula("Reciprocal", _FLOATS, lambda node, x: x.like(1) / x)
 formula("IsNaN", _FLOATS, lambda node, x: x.compare("unequal", x))
 formula("IsInf", _FLOATS, _is_infinite)
 formula("Relu", _NUMBERS, lambda node, x: x.apply("at_least", 0))
-formula("LeakyRelu", _FLOATS, lambda node, x: _below_zero(x, x * attribute(node, "alpha", 0.01)))
+formula("LeakyRelu", _FLOATS, lambda node, x: leaky_relu(x, attribute(node, "alpha", 0.01)))
 formula("PRelu", _NUMBERS, lambda node, x, slope: _below_zero(x, x * slope))
-formula("Elu", _FLOATS, lambda node, x: _below_zero(x, _expm1(x) * attribute(node, "alpha", 1.0)))
+formula("Elu", _FLOATS, lambda node, x: elu(x, attribute(node, "alpha", 1.0)))
 formula("Selu", _FLOATS, _selu)
 formula("Celu", _FLOATS, _celu, unless="with a negative alpha")
 formula("Sigmoid", _FLOATS, lambda node, x: sigmoid(x))
 formula("Swish", _FLOATS, lambda node, x: x * sigmoid(x * attribute(node, "alpha", 1.0)))
 formula("HardSwish", _FLOATS, lambda node, x: x * _clamped(x * (1 / 6) + 0.5, 0, 1))
 formula("Gelu", _FLOATS, _gelu)
-formula("Softplus", _FLOATS, lambda node, x: _softplus(x))
+formula("Softplus", _FLOATS, lambda node, x: softplus(x))
 formula("Softsign", _FLOATS, lambda node, x: x / (x.apply("abs") + 1))
-formula("Mish", _FLOATS, lambda node, x: x * _softplus(x).apply("tanh"))
+formula("Mish", _FLOATS, lambda node, x: x * softplus(x).apply("tanh"))
 formula("Shrink", _FLOATS, _shrink)
 formula(
     "HardSigmoid",
     _FLOATS,
-    lambda node, x: _clamped(
-        x * attribute(node, "alpha", 0.2) + attribute(node, "beta", 0.5), 0, 1
-    ),
+    lambda node, x: hard_sigmoid(x, attribute(node, "alpha", 0.2), attribute(node, "beta", 0.5)),
 )
 formula(
     "ThresholdedRelu",

@@ -10,6 +10,8 @@ from netweld.dims import Size
 from netweld.graph.query import attribute
 from netweld.lower.context import Context, need
 from netweld.lower.layers import Layer
+from netweld.lower.operands import is_read
+from netweld.lower.ops.regions import indices_of_maxima
 from netweld.lower.quantized.parameters import CODES, single_grid
 from netweld.lower.registry import lowers
 from netweld.lower.schedule.loops import Pooling
@@ -58,8 +60,7 @@ def _steps(context: Context, node: ir.Node) -> tuple[View, Expr | None]:
     return Layer(codes, zero=zero).without_zero(context).source, scale
 
 
-@lowers("AveragePool")
-@lowers("MaxPool", unless="where indices are read")
+@lowers("AveragePool", "MaxPool")
 def lower_pool(context: Context, node: ir.Node) -> None:
     shape, is_mean = context.output_shape, node.op_type == "AveragePool"
     source, scale = _steps(context, node) if is_mean else (context.input(), None)
@@ -75,3 +76,5 @@ def lower_pool(context: Context, node: ir.Node) -> None:
     output = context.memory.allocate(formula.dtype, shape, blocked=1)
     work = Pooling(kind, source, tuple(windows))
     context.define(context.emit(output, formula, work=work, vector_axis=1))
+    if len(node.outputs) > 1 and is_read(node.outputs[1]):
+        context.define(indices_of_maxima(context, source, windows, output), 1)

@@ -4,87 +4,20 @@ Tensors are (direction, batch, step, channels), with the steps in the order in w
 The states have one step more, for the initial ones.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
 import numpy as np
 import onnx_ir as ir
 
+from netweld.dims import Size
 from netweld.graph.query import Array, attribute, input_at
-from netweld.lower.context import Context, need, static
-from netweld.lower.ops.elementwise import sigmoid
+from netweld.lower.context import Context, along, need, static
+from netweld.lower.ops.cells import KINDS, Cell, activations_of
 from netweld.lower.ops.matmul import as_left_operand, times_constant
 from netweld.lower.registry import lowers
 from netweld.lower.schedule.packing import Filters
-from netweld.lower.schedule.recurrence import Recalling, Recurring
-from netweld.program.expression import Expr, constant, load, result
+from netweld.lower.schedule.recurrence import Recurring
+from netweld.program.expression import Expr, checked, constant, load, result, where
 from netweld.program.view import View
 
-
-@dataclass(frozen=True)
-class _Cell:
-    """`given` is each gate's share of the input. States are `before` and `after` a step."""
-
-    node: ir.Node
-    recurrence: Array
-    given: list[Expr]
-    biases: list[Expr]
-    peepholes: list[Expr]
-    before: list[View]
-    after: list[View]
-
-    def recalled(self, gate: int, first: int = 0) -> Expr:
-        return result(gate - first) + self.biases[gate]
-
-    def total(self, gate: int, first: int = 0) -> Expr:
-        return self.given[gate] + self.recalled(gate, first)
-
-    def recalling(
-        self, source: View, first: int, last: int, *stores: tuple[int, Expr]
-    ) -> Recalling:
-        filters = Filters(
-            self.recurrence[:, first:last], (self.node.inputs[2], "gates", first, last)
-        )
-        return Recalling(source, filters, tuple((self.after[n], value) for n, value in stores))
-
-
-def _lstm(cell: _Cell) -> list[Recalling]:
-    old, new = load(cell.before[1]), result(4)
-    admit, emit, keep = (
-        sigmoid(cell.total(n) + cell.peepholes[n] * seen if cell.peepholes else cell.total(n))
-        for n, seen in enumerate((old, new, old))
-    )
-    memory = keep * old + admit * cell.total(3).apply("tanh")
-    return [cell.recalling(cell.before[0], 0, 4, (1, memory), (0, emit * new.apply("tanh")))]
-
-
-def _gru(cell: _Cell) -> list[Recalling]:
-    old, update, reset = load(cell.before[0]), sigmoid(cell.total(0)), sigmoid(cell.total(1))
-
-    def mixed(share: Expr, candidate: Expr) -> Expr:
-        return (constant(1) - share) * candidate.apply("tanh") + share * old
-
-    if attribute(cell.node, "linear_before_reset"):
-        hidden = mixed(update, cell.given[2] + reset * cell.recalled(2))
-        return [cell.recalling(cell.before[0], 0, 3, (0, hidden))]
-    return [
-        cell.recalling(cell.before[0], 0, 2, (1, update), (2, reset * old)),
-        cell.recalling(
-            cell.after[2], 2, 3, (0, mixed(load(cell.after[1]), cell.total(2, first=2)))
-        ),
-    ]
-
-
-def _rnn(cell: _Cell) -> list[Recalling]:
-    return [cell.recalling(cell.before[0], 0, 1, (0, cell.total(0).apply("tanh")))]
-
-
-# The step, its gates, its states, what more it stores, and its default activations.
-_KINDS: dict[str, tuple[Callable[[_Cell], list[Recalling]], int, int, int, list[str]]] = {
-    "LSTM": (_lstm, 4, 2, 0, ["sigmoid", "tanh", "tanh"]),
-    "GRU": (_gru, 3, 1, 2, ["sigmoid", "tanh"]),
-    "RNN": (_rnn, 1, 1, 0, ["tanh"]),
-}
 _BACKWARD = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
@@ -122,17 +55,30 @@ def _parameters(context: Context, index: int, ways: int, count: int, size: int) 
     return context.memory.constant(array.reshape(ways, 1, 1, -1), "float32")
 
 
-@lowers(
-    *_KINDS,
-    unless="with sequences of unequal length, clipping, coupled gates, other activations, or "
-    "weights that are not constant",
-)
+def _lengths(context: Context, batch: Size, steps: Size) -> View | None:
+    """Of the sequences, unless each is known to be whole."""
+    value = input_at(context.node, 4)
+    if value is None or set(context.known_sizes(value) or ()) == {steps}:
+        return None
+    need(context.dtype(value) in ("int32", "int64"))
+    return context.taken_as(context.plain(context.input(4)), (batch,))
+
+
+def _running(context: Context, lengths: View, ways: list[bool], steps: Size) -> View:
+    """Whether each step is within its sequence. A backward pass waits until it reaches the end."""
+    shape = (len(ways), lengths.shape[0], steps)
+    length, step = load(along(lengths, 1, shape)).cast("int64"), context.position(shape, 2)
+    length = checked(where(length.compare("less", 0), length.like(steps + 1), length), steps + 1)
+    is_backward = context.position(shape, 0).compare("greater_equal", ways.count(False))
+    time = where(is_backward, -step + (steps - 1), step)
+    return context.filled(shape, time.compare("less", length))
+
+
+@lowers(*KINDS, unless="with weights that are not constant")
 def lower_recurrent(context: Context, node: ir.Node) -> None:
-    step, gates, state_count, spare, activations = _KINDS[node.op_type]
+    step, gates, state_count, spare, activations = KINDS[node.op_type]
     ways = _BACKWARD.get(attribute(node, "direction", "forward"), [])
-    named = [name.lower() for name in attribute(node, "activations", ())]
-    need(ways and named in ([], activations * len(ways)) and attribute(node, "clip") is None)
-    need(not attribute(node, "input_forget"))
+    need(ways)
     source, weights, recurrence = (
         context.plain(context.floats()),
         context.array(1),
@@ -143,7 +89,7 @@ def lower_recurrent(context: Context, node: ir.Node) -> None:
     source = as_left_operand(context, source if is_batch_first else source.permuted([1, 0, 2]))
     batch, steps, _ = source.shape
     need(weights.shape[:2] == recurrence.shape[:2] == (len(ways), gates * size))
-    need(set(context.sizes(4) or ()) <= {steps})
+    lengths = _lengths(context, batch, steps)
     bias, peepholes = (
         _parameters(context, *given, size)
         for given in ((3, len(ways), 2 * gates), (7, len(ways), 3))
@@ -170,7 +116,10 @@ def lower_recurrent(context: Context, node: ir.Node) -> None:
         return [load(view.sliced(3, start, size).broadcast_to(shape)) for start in starts]
 
     before, after = ([state.sliced(2, start, steps) for state in stored] for start in (0, 1))
-    cell = _Cell(
+    running = None
+    if lengths:
+        running = load(_running(context, lengths, ways, steps).with_axis(3, size))
+    cell = Cell(
         node,
         recurrence.reshape(len(ways), gates, size, size),
         [x + own for x, own in zip(parts(projected), parts(bias), strict=False)],
@@ -178,14 +127,21 @@ def lower_recurrent(context: Context, node: ir.Node) -> None:
         parts(peepholes) if input_at(node, 7) else [],
         before,
         after,
+        activations_of(node, activations, len(ways)),
+        context.position(shape, 0),
+        running,
     )
     context.emit(after[0], result(), work=Recurring(tuple(step(cell))))
 
-    sequences = _sequences(context, after[0], ways)
+    hidden = after[0]
+    finals = [state.sliced(2, steps, 1).permuted([0, 1, 3]) for state in states]
+    if lengths and running:
+        hidden = context.filled(shape, where(running, load(hidden), 0))
+        has_run = load(along(lengths, 1, finals[0].shape)).compare("greater", 0)
+        finals = [context.filled(last.shape, where(has_run, load(last), 0)) for last in finals]
+    sequences = _sequences(context, hidden, ways)
     outputs = [sequences.permuted([1, 2, 0, 3] if is_batch_first else [2, 0, 1, 3])]
-    outputs += [
-        state.sliced(2, steps, 1).permuted([0, 1, 3]).permuted(state_order) for state in states
-    ]
+    outputs += [last.permuted(state_order) for last in finals]
     for index, (value, view) in enumerate(zip(node.outputs, outputs, strict=False)):
         if value.uses() or value.is_graph_output():
             context.define(view, index)
