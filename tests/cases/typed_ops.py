@@ -155,8 +155,16 @@ def padded_convolution(t):
     return t.net.conv(x, *t.layer((5, 3, 3, 4), 0), padding=VALID, stride=2, out=t.other(1.3))
 
 
-def top_k(t):
-    values, indices = t.op("TOPK_V2", t.x(), scalar(3), count=2)
+def spectra(t, x, lengths):
+    pair = {"dtype": "complex64"}
+    y = t.op("EXPAND_DIMS", t.op("RFFT2D", x, lengths, out=pair), [0], out=pair)
+    phases = t.net.constant(np.exp(1j * np.arange(lengths[1] // 2 + 1)) / 30, "complex64")
+    y = t.op("MUL", t.op("MUL", y, phases, out=pair), t.op("CAST", 0.5, out=pair), out=pair)
+    return [t.op(op_type, y) for op_type in ("REAL", "IMAG", "COMPLEX_ABS")]
+
+
+def with_indices(t, op_type, *inputs, **options):
+    values, indices = t.op(op_type, *inputs, count=2, **options)
     vars(t.net.graph.tensors[indices]).update(type=2, quantization=None)
     return [values, indices]
 
@@ -264,7 +272,7 @@ CASES = {
     "SUM of a scalar": lambda t: t.op("SUM", t.fed(t.elements(()), **t.kind), [0]),
     "ARG_MAX": simple("ARG_MAX", [-1], out=INT32, outputType=2),
     "ARG_MIN": simple("ARG_MIN", [1], out=INT64, outputType=4),
-    "TOPK_V2": top_k,
+    "TOPK_V2": lambda t: with_indices(t, "TOPK_V2", t.x(), scalar(3)),
     "CUMSUM": simple("CUMSUM", [2], exclusive=True, reverse=True),
     "PAD": simple("PAD", PADS),
     "PADV2": lambda t: t.op("PADV2", t.x(), PADS, t.number([1])),
@@ -310,6 +318,31 @@ CASES = {
     "GATHER by batch": simple("GATHER", [[[3], [0]], [[1], [1]]], axis=2, batchDims=1),
     "GATHER_ND": simple("GATHER_ND", [[1, 5], [0, 2]]),
     "EMBEDDING_LOOKUP": lambda t: t.op("EMBEDDING_LOOKUP", [1, 0, 1], t.x(2, 5)),
+    "SCATTER_ND": lambda t: t.op(
+        "SCATTER_ND", t.fed(np.int32([[[1], [3]], [[1], [0]]])), t.x(2, 2, 3, small=True), [5, 3]
+    ),
+    "SPARSE_TO_DENSE": lambda t: t.op(
+        "SPARSE_TO_DENSE", t.fed(np.int32([[0, 1], [2, 0]])), [3, 2], t.x(2), t.number(1)
+    ),
+    "SEGMENT_SUM": lambda t: t.op("SEGMENT_SUM", t.x(4, 3), t.fed(np.int32([0, 0, 1, 2]))),
+    **{
+        op: lambda t, op=op: t.op(op, t.x(4, 3, small=True), t.fed(np.int32([2, -3, 0, 2])), [4])
+        for op in (f"UNSORTED_SEGMENT_{name}" for name in ("SUM", "PROD", "MAX", "MIN"))
+    },
+    "DYNAMIC_UPDATE_SLICE": lambda t: t.op(
+        "DYNAMIC_UPDATE_SLICE", t.x(), t.x(1, 2, 3, 4), t.fed(np.int32([-1, 3, 7, 1]))
+    ),
+    "MATRIX_DIAG": lambda t: t.op("MATRIX_DIAG", t.x(2, 3)),
+    "MATRIX_SET_DIAG": lambda t: t.op("MATRIX_SET_DIAG", t.x(2, 4, 3), t.x(2, 3)),
+    "REVERSE_SEQUENCE": lambda t: t.op(
+        "REVERSE_SEQUENCE", t.x(), t.fed(np.int32([0, 6, 3, 1])), seqDim=1, batchDim=3
+    ),
+    "WHERE": simple("WHERE", out=INT64),
+    "UNIQUE": lambda t: with_indices(t, "UNIQUE", t.x(30, small=True), idxOutType=2),
+    "BUCKETIZE": simple("BUCKETIZE", out=INT32, boundaries=[-1.0, 0.5, 0.5, 3.0]),
+    "FAKE_QUANT": simple("FAKE_QUANT", min=-1.3, max=5.0, numBits=5),
+    "RFFT2D": lambda t: spectra(t, t.x(2, 3, 1, 13), [1, 16]),
+    "RFFT2D in both axes": lambda t: spectra(t, t.x(5, 11), [8, 8]),
     "ONE_HOT": lambda t: t.op(
         "ONE_HOT", t.fed(np.int32([[0, -1], [4, 2]])), scalar(4), t.number(1), t.number(0), axis=1
     ),

@@ -25,6 +25,8 @@ UNDEFINED = {
     "float": "BATCH_MATMUL to|PRELU by",
     "int8|uint8": f"{_NEEDS_A_SCALE}|ADD|SUB|RESIZE_BILINEAR|.*EQUAL|LESS|GREATER",
     "int16": f"{_NEEDS_A_SCALE}|RESIZE_BILINEAR|BATCH_MATMUL|NOT_EQUAL|SUB",
+    "float(16|64)|bool": "MATRIX",
+    "(?!float32)": "FAKE",
     "int32": "QUANTIZE",
     "uint32": "MUL with",
     "quantized": ".* of nothing",

@@ -232,6 +232,23 @@ def test_circle_instance_norm():
     assert_agrees(run_converted(data, [x]), [(normal * gamma + beta).astype(np.float32)])
 
 
+def test_circle_rms_norm():
+    net, gamma = Net("circle"), np.array([1.0, 2, 3])
+    data = net.finish(net.op("RMS_NORM", net.input(2, 5, 3), gamma, epsilon=1e-2))
+    (x,) = random_inputs(data)
+    expected = x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-2) * gamma
+    assert_agrees(run_converted(data, [x]), [expected.astype(np.float32)])
+
+
+def test_atan2_on_the_axes_and_at_infinity():
+    net, ends = Net(), np.float32([0, -0.0, 1, -2, np.inf, -np.inf, 1e-40, 1e30, np.nan])
+    data = net.finish(net.op("ATAN2", net.input(9, 9), net.input(9, 9)))
+    y, x = np.meshgrid(ends, ends)
+    expected = run_litert(data, [y, x])
+    assert_agrees(run_converted(data, [y, x]), expected, 1e-6)
+    assert_agrees(netweld.compile(data, threads=1).run(None, {"t0": y, "t1": x}), expected, 1e-6)
+
+
 @pytest.mark.parametrize("sign", [1, -1])
 def test_if(sign):
     net = Net()

@@ -259,5 +259,8 @@ def test_every_conversion_has_a_case():
     for build_typed in typed_ops.CASES.values():
         build_typed(typed := typed_ops.Typed("float32"))
         tested.update(op_names(typed.net.finish()))
-    in_test_models = {"Convolution2DTransposeBias", "DENSIFY", "IF", "INSTANCE_NORM", "WHILE"}
-    assert {op for _, op in CONVERTERS} - tested == {*in_test_models, "STABLEHLO_COMPOSITE"}
+    left = {op for _, op in CONVERTERS if "_SEQUENCE_" not in op and "SUPPRESSION" not in op}
+    assert left - tested == {  # which have tests of their own, as those two families have
+        *("Convolution2DTransposeBias", "TFLite_Detection_PostProcess", "DENSIFY", "IF", "WHILE"),
+        *("INSTANCE_NORM", "RMS_NORM", "STABLEHLO_COMPOSITE"),
+    }

@@ -30,6 +30,7 @@ OTHERS = [
     "onevscode_test_onnx.circle",
 ]
 QUANTIZED = [
+    "micro_dtln_int8_lstm.tflite",
     "micro_mobilenet_v2_int8.tflite",
     "tf_mobilenet_v1_uint8.tflite",
     "tiny_kws_ref_model_float32.tflite",

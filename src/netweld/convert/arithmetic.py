@@ -28,9 +28,22 @@ _ON_ONE_SCALE = {
     *("AVERAGE_POOL_2D", "MAX_POOL_2D", "RESIZE_BILINEAR"),
 }
 """LiteRT never rescales in these, so their operands are read in the result's encoding."""
-_IGNORE_SCALES = {"NEG", "FLOOR_DIV", "FLOOR_MOD", "BITWISE_XOR", "RIGHT_SHIFT"}
+_IGNORE_SCALES = {
+    *(
+        "NEG",
+        "FLOOR_DIV",
+        "FLOOR_MOD",
+        "BITWISE_XOR",
+        "RIGHT_SHIFT",
+        "SCATTER_ND",
+        "WHERE",
+        "UNIQUE",
+    ),
+    *("SPARSE_TO_DENSE", "MATRIX_DIAG", "MATRIX_SET_DIAG"),
+}
 _ORDERINGS = {"LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"}
 _ON_REALS = {
+    *("FAKE_QUANT", "ATAN2", "LOCAL_RESPONSE_NORMALIZATION", "RFFT2D"),
     *(
         "ELU",
         "EXP",

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from netweld import shapes
 from netweld.dims import Size
 from netweld.errors import UnsupportedError
+from netweld.graph import edit
 from netweld.graph.names import Names
 from netweld.graph.origins import record_origins
 from netweld.graph.query import Array
@@ -43,13 +44,27 @@ class Emitter:
         self.source: ir.Node | None = None
         """The op being converted, which new nodes are named after and descend from."""
         self._shapes = shapes.infer(self.model)
+        self._parent: Emitter | None = None
+        self._stand_ins: dict[ir.Value, ir.Value] = {}
 
     def nested(self, parameters: Sequence[ir.Value]) -> "Emitter":
         """For a branch or a body, which may also read this graph's values."""
         opset = self.graph.opset_imports[""]
         inner = Emitter(self.names.fresh("body"), parameters, self.names, opset)
-        inner.source = self.source
+        inner.source, inner._parent = self.source, self
         return inner
+
+    def local(self, value: ir.Value) -> ir.Value:
+        """An outer value is an input until the graph is closed, so that it has a shape here."""
+        if self._parent is None or value.graph is self.graph:
+            return value
+        outer = self._parent.local(value)
+        if outer not in self._stand_ins:
+            fact = self._parent.fact(outer)
+            self._stand_ins[outer] = self.parameter(f"{value.name}/outer", fact.dtype, fact.shape)
+            self.graph.inputs.append(self._stand_ins[outer])
+            self._shapes = shapes.infer(self.model)
+        return self._stand_ins[outer]
 
     def parameter(
         self, name: str, dtype: ir.DataType | None, dims: Sequence[Size | None] | None
@@ -67,9 +82,13 @@ class Emitter:
             output, dtype = self.op("Identity", result), self.fact(result).dtype
             output.type = None if dtype is None else ir.TensorType(dtype)
             self.graph.outputs.append(output)
+        for outer, stand_in in self._stand_ins.items():
+            edit.redirect_readers(stand_in, outer)
+            self.graph.inputs.remove(stand_in)
         return self.graph
 
     def fact(self, value: ir.Value) -> shapes.Fact:
+        value = self.local(value)
         return self._shapes.of(value)
 
     def dims(self, value: ir.Value) -> tuple[Size, ...]:
@@ -87,7 +106,7 @@ class Emitter:
         domain: str = "",
         **attributes: Any,
     ) -> Sequence[ir.Value]:
-        given = list(inputs)
+        given = [value and self.local(value) for value in inputs]
         while given and given[-1] is None:
             given.pop()
         converted = ir.convenience.convert_attributes(attributes)
@@ -160,6 +179,12 @@ class Emitter:
             chosen, other = (self.cast(part, ir.DataType.INT32) for part in (chosen, other))
         return self.op("Where", condition, self.widened(chosen), self.widened(other))
 
+    def filled(self, number: float | Array, like: ir.Value, sizes: Sequence[Entry]) -> ir.Value:
+        return self.op("Expand", self.scalar(number, like), self.vector(sizes))
+
+    def sliced(self, value: ir.Value, axis: int, start: Entry, end: Entry) -> ir.Value:
+        return self.op("Slice", value, *(self.vector([entry]) for entry in (start, end, axis)))
+
     def as_scalar(self, value: ir.Value) -> ir.Value:
         return value if self.fact(value).shape == () else self.op("Reshape", value, self.vector([]))
 
@@ -178,10 +203,15 @@ class Emitter:
                 first = self.op(op_type, self.vector([first]), self.vector([other]))
         return first
 
+    def number(self, entry: Entry) -> ir.Value:
+        """The entry as an int64 scalar."""
+        if isinstance(entry, int):
+            return self.constant(np.array(entry, np.int64))
+        return self.as_scalar(entry)
+
     def positions(self, count: Entry) -> ir.Value:
         """0, 1, ... as an int64 vector."""
-        zero, one = (self.constant(np.array(number, np.int64)) for number in (0, 1))
-        return self.op("Range", zero, self.as_scalar(self.vector([count])), one)
+        return self.op("Range", *map(self.number, (0, count, 1)))
 
     def vector(self, entries: Sequence[Entry]) -> ir.Value:
         if all(isinstance(entry, int) for entry in entries):

@@ -7,12 +7,12 @@ from netweld.convert.registry import converts
 from netweld.convert.scope import Result, Scope
 from netweld.errors import UnsupportedError
 from netweld.formats.tflite.records import option
-from netweld.graph import edit
 
 
-def _parameter(like: ir.Value, emit: Emitter, *, keeps_size: bool) -> ir.Value:
+def _carried(like: ir.Value, emit: Emitter) -> ir.Value:
+    """Its sizes may change from one iteration to the next."""
     fact = emit.fact(like)
-    dims = fact.shape if keeps_size or fact.shape is None else [None] * len(fact.shape)
+    dims = None if fact.shape is None else [None] * len(fact.shape)
     return emit.parameter(f"{like.name}/argument", fact.dtype, dims)
 
 
@@ -29,14 +29,10 @@ def conditional(node: ir.Node, scope: Scope) -> list[Result]:
     condition, *arguments = map(scope.value, node.inputs)
     branches = {}
     for side in ("then", "else"):
-        parameters = [_parameter(argument, emit, keeps_size=True) for argument in arguments]
-        inner = emit.nested(parameters)
-        results = scope.call(option(node, f"{side}_subgraph_index"), inner, parameters)
+        inner = emit.nested([])
+        index = option(node, f"{side}_subgraph_index")
+        results = scope.call(index, inner, list(map(inner.local, arguments)))
         branches[f"{side}_branch"] = inner.closed(results)
-        # An ONNX branch takes no inputs; it reads the outer values themselves.
-        for parameter, argument in zip(parameters, arguments, strict=True):
-            edit.redirect_readers(parameter, argument)
-        inner.graph.inputs.clear()
     return list(emit.node("If", [condition], outputs=len(node.outputs), domain="", **branches))
 
 
@@ -46,7 +42,7 @@ def loop(node: ir.Node, scope: Scope) -> list[Result]:
     initial = list(map(scope.value, node.inputs))
     (starts,) = scope.call(test, emit, initial)
 
-    carried = [_parameter(value, emit, keeps_size=False) for value in initial]
+    carried = [_carried(value, emit) for value in initial]
     counters = [
         emit.parameter("iteration", ir.DataType.INT64, ()),
         emit.parameter("continues", ir.DataType.BOOL, ()),

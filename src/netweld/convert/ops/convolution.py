@@ -131,7 +131,7 @@ def _pooled(op_type: str, node: ir.Node, x: ir.Value, window: Window, emit: Emit
         return emit.op(op_type, x, **slide, **padding)
     if op_type == "MaxPool":
         return emit.op(op_type, _padded_as_same(x, window, emit, -math.inf), **slide)
-    ones = emit.op("Expand", emit.scalar(1, x), emit.vector([1, 1, *emit.sizes(x)[2:]]))
+    ones = emit.filled(1, x, [1, 1, *emit.sizes(x)[2:]])
     means = (emit.op(op_type, _padded_as_same(part, window, emit), **slide) for part in (x, ones))
     return emit.op("Div", *means)
 

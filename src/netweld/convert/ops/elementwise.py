@@ -50,6 +50,7 @@ _NAMESAKES = {
 }
 _CLAMPS = {"RELU": (0, math.inf), "RELU_N1_TO_1": (-1, 1), "RELU6": (0, 6), "RELU_0_TO_1": (0, 1)}
 _FUSED_ACTIVATIONS = {1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6"}
+TANH = 4
 _COMPARISONS = ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
 _COMPARED_STEPS = 256
 
@@ -148,9 +149,17 @@ def _apply(op_type: str, emit: Emitter, first: ir.Value, *others: ir.Value) -> i
     return emit.op(_NAMESAKES[op_type], first, *others)
 
 
+def cell_activation(node: ir.Node, value: ir.Value, emit: Emitter) -> ir.Value:
+    number = option(node, "fused_activation_function")
+    op_type = {**_FUSED_ACTIVATIONS, TANH: "TANH"}.get(number)
+    if number and op_type is None:
+        raise UnsupportedError("its activation is none of TANH, RELU, RELU6 and RELU_N1_TO_1")
+    return value if op_type is None else _apply(op_type, emit, value)
+
+
 def fused_activation(node: ir.Node, value: ir.Value, scope: Scope) -> ir.Value:
     number = option(node, "fused_activation_function")
-    if number == 0:
+    if number == 0 or "_SEQUENCE_" in node.op_type:  # in which it is the cell's own function
         return value
     # LiteRT's kernels disagree on a fused TANH or SIGN_BIT: most ignore it, XNNPACK refuses it.
     if number not in _FUSED_ACTIVATIONS:

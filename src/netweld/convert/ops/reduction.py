@@ -109,7 +109,7 @@ def local_response_normalization(node: ir.Node, scope: Scope) -> Result:
         return Placed(y, order)
     # ONNX Runtime's LRN refuses these.
     squares = emit.op("Unsqueeze", emit.op("Mul", x, x), emit.vector([1]))
-    window = emit.op("Expand", emit.scalar(alpha, x), emit.vector([1, 1, size, 1, 1]))
+    window = emit.filled(alpha, x, [1, 1, size, 1, 1])
     total = emit.op("Conv", squares, window, pads=[radius, 0, 0] * 2)
     base = emit.op("Add", emit.op("Squeeze", total, emit.vector([1])), emit.scalar(bias, x))
     return Placed(emit.op("Mul", x, emit.op("Pow", base, emit.scalar(-beta, x))), order)
@@ -129,3 +129,11 @@ def instance_normalization(node: ir.Node, scope: Scope) -> Result:
     ]
     epsilon = float(option(node, "epsilon"))
     return Placed(emit.op("InstanceNormalization", x, *vectors, epsilon=epsilon), order)
+
+
+@converts("RMS_NORM")
+def rms_normalization(node: ir.Node, scope: Scope) -> Result:
+    emit, (x, gamma) = scope.emit, map(scope.value, node.inputs)
+    mean = emit.op("ReduceMean", emit.op("Mul", x, x), emit.vector([-1]))
+    root = emit.op("Sqrt", emit.op("Add", mean, emit.scalar(option(node, "epsilon"), x)))
+    return emit.op("Mul", emit.op("Div", x, root), gamma)

@@ -154,5 +154,5 @@ def arithmetic_range(node: ir.Node, scope: Scope) -> Result:
     # LiteRT counts in float32 where ONNX Runtime uses float64, and adds one step at a time.
     steps = emit.op("Abs", emit.op("Div", emit.op("Sub", limit, start), step))
     count = emit.with_sizes(emit.cast(emit.op("Ceil", steps), ir.DataType.INT64), [1])
-    is_first = emit.op("Equal", emit.positions(count), emit.constant(np.array(0, np.int64)))
-    return emit.op("CumSum", emit.op("Where", is_first, start, step), emit.constant(np.array(0)))
+    is_first = emit.op("Equal", emit.positions(count), emit.number(0))
+    return emit.op("CumSum", emit.op("Where", is_first, start, step), emit.number(0))
