@@ -18,8 +18,8 @@ def _with_ties(s, *dims, dtype="float32"):
 @family
 def top(s):
     dtype, axis = s.pick("float32", "float32", "int32", "int64"), s.pick(0, 1, 2, 2)
-    count, dims = s.pick(1, 1, 2, 5, 8, 33), [s.size((1, 2, 9)), s.size((1, 3))]
-    x = _with_ties(s, *dims[:axis], s.size(LONG, count), *dims[axis:], dtype=dtype)
+    count, dims = s.pick(1, 2, 5, 8, 33, 96, 200), [s.size((1, 2, 9)), s.size((1, 3))]
+    x = _with_ties(s, *dims[:axis], s.size((*LONG, 3000), count), *dims[axis:], dtype=dtype)
     return s.op("TopK", x, s.integers(count), axis=axis, largest=s.pick(0, 1), outputs=2)
 
 

@@ -1,4 +1,4 @@
-"""What the kernels that follow their data are built from: arrays, scans and a heap."""
+"""What the kernels that follow their data are built from: arrays, scans, a heap and a sort."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -101,3 +101,30 @@ class Heap:
         top = self.cells[0]
         self.sink(self.cells[count - 1], 0, count - 1)
         return top
+
+
+def sort_by_upper_half(f: Function, cells: Cells, spare: Cells, count: Int) -> None:
+    """A stable radix sort of signed integers, a byte at a time."""
+    starts = Cells.scratch(f, 4 * 256)
+
+    def bucket(entry: Value, byte: int) -> Int:
+        unsigned = f.op("xor", entry, -(2**63))
+        return f.index(f.op("and", f.op("lshr", unsigned, 32 + 8 * byte), 255)) + 256 * byte
+
+    for place in f.range(0, 4 * 256):
+        starts[place] = 0
+    for index in f.range(0, count):
+        entry = cells[index]
+        for byte in range(4):
+            starts[bucket(entry, byte)] = starts.number(bucket(entry, byte)) + 1
+    totals = [f.value(0)] * 4
+    for digit in f.range(0, 256, carry=totals):
+        for byte in range(4):
+            size, starts[digit + 256 * byte] = starts[digit + 256 * byte], totals[byte]
+            totals[byte] = f.add(totals[byte], size)
+    for byte in range(4):
+        for index in f.range(0, count):
+            entry = cells[index]
+            start = starts.number(bucket(entry, byte))
+            spare[start], starts[bucket(entry, byte)] = entry, start + 1
+        cells, spare = spare, cells

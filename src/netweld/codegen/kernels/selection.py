@@ -1,15 +1,17 @@
 """The kernels that pick elements by their values: the best few, the true, and the distinct."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from netweld.codegen.formula import Formula, cast
 from netweld.codegen.function import Function, Point
-from netweld.codegen.kernels.lists import Cells, Heap, hits
+from netweld.codegen.kernels.lists import Cells, Heap, hits, sort_by_upper_half
 from netweld.codegen.values import Int, Value, literal
 from netweld.dims import minimum
 from netweld.program.selection import Compact, Distinct, Select
 from netweld.program.view import View
 
+# Where a row gives this many, and more than this share of it, sorting all is faster than a heap.
+_FEWEST_SORTED, _SORTED_SHARE = 96, 12
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15 - 2**64
 
 
@@ -56,28 +58,50 @@ class Ranking:
         return f.select(f.compare("eq", *keys), earlier, f.compare("slt", *keys))
 
 
-def _select(f: Function, kernel: Select, row: Sequence[Int]) -> None:
+def _by_heap(f: Function, kernel: Select, ranking: Ranking) -> Iterator[tuple[Int, Value]]:
     """The heap holds the best so far, with the worst of them on top, which few others beat."""
     size, wanted = kernel.source.shape[-1], kernel.output.shape[-1]
-    ranking, count = Ranking(f, kernel.source, row, kernel.largest), f.size(wanted)
-    heap = Heap(f, wanted, lambda a, b: ranking.precedes(b, a))
+    heap, count = Heap(f, wanted, lambda a, b: ranking.precedes(b, a)), f.size(wanted)
     for index in f.range(0, count):
         heap.cells[index] = ranking.entry(index)
     heap.build(count)
-    rest = kernel.source.sliced(len(row), wanted, size - wanted)
+    rest = kernel.source.sliced(len(ranking.row), wanted, size - wanted)
 
     def beats_worst(point: Point) -> Value:
         key = sort_key(f, f.read(rest, point), kernel.largest)
         return f.compare("slt", key, ranking.key(heap.cells[0]))
 
-    for index in hits(f, row, size - wanted, beats_worst):
+    for index in hits(f, ranking.row, size - wanted, beats_worst):
         entry = ranking.entry(count + index)
         with f.when(ranking.precedes(entry, heap.cells[0])):
             heap.sink(entry, 0, count)
     for done in f.range(0, count):
-        index, place = ranking.index(heap.pop(count - done)), Point([*row, count - 1 - done], None)
-        f.write(kernel.output, place, ranking.value(index))
-        f.write(kernel.indices, place, f.value(index))
+        yield count - 1 - done, heap.pop(count - done)
+
+
+def _by_sorting(f: Function, kernel: Select, ranking: Ranking) -> Iterator[tuple[Int, Value]]:
+    size, wanted = kernel.source.shape[-1], kernel.output.shape[-1]
+    cells, spare = (Cells.scratch(f, minimum(size, wanted * _SORTED_SHARE)) for _ in range(2))
+    for index in f.range(0, f.size(size)):
+        cells[index] = ranking.entry(index)
+    sort_by_upper_half(f, cells, spare, f.size(size))
+    for place in f.range(0, f.size(wanted)):
+        yield place, cells[place]
+
+
+def _select(f: Function, kernel: Select, row: Sequence[Int]) -> None:
+    size, wanted = f.sizes([kernel.source.shape[-1], kernel.output.shape[-1]])
+    ranking = Ranking(f, kernel.source, row, kernel.largest)
+    is_much = [f.less(_FEWEST_SORTED - 1, wanted), f.less(size, wanted * _SORTED_SHARE)]
+    sorts = f.every([ranking.is_packed, *is_much])
+    for condition, method in ((sorts, _by_sorting), (f.negated(sorts), _by_heap)):
+        if condition is False:
+            continue
+        with f.when(condition):
+            for place, entry in method(f, kernel, ranking):
+                index, point = ranking.index(entry), Point([*row, place], None)
+                f.write(kernel.output, point, ranking.value(index))
+                f.write(kernel.indices, point, f.value(index))
 
 
 def emit_select(f: Function, kernel: Select) -> None:

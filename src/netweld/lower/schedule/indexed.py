@@ -51,7 +51,7 @@ def _schedule_select(work: Selecting, op: Op, setting: Setting) -> list[Schedule
     chunks = task_chunks(setting, rows, 10 * TASK_VECTORS // setting.typical(cycles))
     nest = Nest((*chunks, 1))
     kernel = Select(op.output, op.formula, work.source, work.indices, work.largest, nest)
-    return [Scheduled(kernel, "heap", product(rows) * cycles)]
+    return [Scheduled(kernel, "select", product(rows) * cycles)]
 
 
 @dataclass(frozen=True)
@@ -86,6 +86,8 @@ class Scattering(Work):
 def _schedule_scatter(work: Scattering, op: Op, setting: Setting) -> list[Scheduled]:
     output, places = op.output, work.offset.views()
     views, axis = [output, *op.formula.views(), *places], vector_axis(output)
+    if output.blocked is None and output.rank and output.strides[-1] == 1:
+        axis = output.rank - 1  # windows that overlap have two such axes
     by_vectors = axis is not None and all(view.strides[axis] == 0 for view in places)
     if by_vectors and axis is not None and output.blocked is None:
         by_vectors = setting.typical(output.shape[axis]) * 2 >= setting.lanes

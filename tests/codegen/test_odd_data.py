@@ -1,0 +1,127 @@
+"""The kernels that follow their data, on empty, equal, infinite, NaN and out-of-range inputs."""
+
+import numpy as np
+import pytest
+
+import netweld
+from tests.cases.building import Data, build, f32, i64
+from tests.codegen.guards import guarded
+from tests.oracle import assert_agrees, ort_session
+
+r = Data("odd data")
+ODD = f32([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 1, -1, 1e-45])
+
+
+@pytest.fixture
+def native():
+    """Compiles a model to a function that runs it inside guard zones."""
+    with guarded() as guards:
+
+        def compiled(model):
+            session = netweld.compile(model, threads=1)
+            assert not session.summary.numpy_ops
+            return lambda **feeds: guards.run(session, feeds)
+
+        yield compiled
+
+
+def agree(native, model, *all_feeds, tolerance=1e-5):
+    run, oracle = native(model), ort_session(model)
+    for feeds in all_feeds:
+        assert_agrees(run(**feeds), oracle.run(None, feeds), tolerance)
+    return run
+
+
+def refuses(run, message, **feeds):
+    with pytest.raises(netweld.NetweldError, match=message):
+        run(**feeds)
+
+
+@pytest.mark.parametrize("largest", [0, 1])
+def test_top_puts_nan_last_and_equal_values_in_order(native, largest):
+    body = f"k = Shape(z); y, at = TopK <largest={largest}> (x, k)"
+    run = native(build("(float[A,B] x, float[K] z) => (float[] y, int64[] at)", body))
+    for rows, size, count in [
+        (2, 40, 37),
+        (1, 300, 299),
+        (2, 3000, 100),
+        (0, 4, 2),
+        (3, 4, 0),
+        (2, 0, 0),
+    ]:
+        for x in (r.rng.choice(ODD, (rows, size)), np.ones((rows, size), "f")):
+            y, at = run(x=x, z=r(count))
+            order = np.argsort(-x if largest else x, kind="stable")[:, :count]
+            np.testing.assert_array_equal(at, order)
+            assert y.tobytes() == np.take_along_axis(x, order, 1).tobytes()
+    refuses(run, "TopK|axis", x=r(1, 3), z=r(4))
+
+
+def test_scatters_check_every_index_and_take_none(native):
+    model = build(
+        "(float[A,9] x, int64[B,1] i, float[B,9] u) => (float[] y, float[] z)",
+        """y = ScatterND <reduction="add"> (x, i, u); s = Shape(u); e = Expand(i, s)
+        z = ScatterElements(x, e, u)""",
+        opset=18,
+    )
+    cases = [(3, []), (1, [0] * 20), (4, [-4, 3, -1])]
+    all_feeds = [
+        {"x": r(rows, 9), "i": i64(places).reshape(-1, 1), "u": r.rng.choice(ODD, (len(places), 9))}
+        for rows, places in cases
+    ]
+    run = agree(native, model, *all_feeds)
+    for rows, wrong in [(3, 3), (3, -4), (3, 2**62), (3, -(2**63)), (0, 0)]:
+        refuses(run, "out of range", x=r(rows, 9), i=i64([[0], [wrong]]), u=r(2, 9))
+
+
+def test_unpooling_checks_its_indices(native):
+    body = "y = MaxUnpool <kernel_shape=[2], strides=[2]> (x, i)"
+    run = native(build("(float[1,1,2] x, int64[1,1,2] i) => (float[] y)", body))
+    assert_agrees(run(x=f32([[[5, 6]]]), i=i64([[[3, 3]]])), [f32([[[0, 0, 0, 6]]])])
+    refuses(run, "out of range", x=r(1, 1, 2), i=i64([[[0, 4]]]))
+
+
+def test_a_window_of_equal_values_or_nan_gives_its_first(native):
+    body = "y, at = MaxPool <kernel_shape=[3], pads=[1,1]> (x)"
+    run = native(build("(float[1,1,4] x) => (float[] y, int64[] at)", body))
+    assert run(x=f32([[[-np.inf] * 4]]))[1].tolist() == [[[0, 0, 1, 2]]]
+    x = f32([1, np.nan, np.nan, 0])
+    y, at = run(x=x[None, None])
+    np.testing.assert_array_equal(x[at], y)
+
+
+@pytest.mark.parametrize("mode", ["avg", "max"])
+def test_regions_of_any_size_stay_inside_their_image(native, mode):
+    model = build(
+        "(float[2,9,5,6] x, float[K,4] b, int64[K] i) => (float[] y)",
+        f'y = RoiAlign <output_height=2, output_width=2, mode="{mode}"> (x, b, i)',
+    )
+    x, boxes = r(2, 9, 5, 6), [[2, 2, 2, 2], [4, 4, 1, 1], [-90, -70, 130, 150], [50, 50, 60, 60]]
+    all_feeds = [{"x": x, "b": f32(b).reshape(-1, 4), "i": i64([1] * len(b))} for b in (boxes, [])]
+    run = agree(native, model, *all_feeds)
+    wild = r.rng.choice(f32([*ODD, 1e9, -1e9, 3e38]), (300, 4))
+    assert np.abs(run(x=x, b=wild, i=i64([0] * 300))[0]).max() <= np.abs(x).max()
+    refuses(run, "out of range", x=x, b=r(1, 4), i=i64([2]))
+
+
+def test_samples_at_wild_offsets_are_zero(native):
+    model = build(
+        "(float[1,8,4,4] x, float[1,2,4,4] o) => (float[] y)",
+        "y = DeformConv(x, w, o)",
+        opset=19,
+        w=r(3, 8, 1, 1),
+    )
+    offsets = r.rng.choice(f32([np.nan, np.inf, -np.inf, 1e30, -5, 4]), (1, 2, 4, 4))
+    assert not native(model)(x=np.full((1, 8, 4, 4), np.inf, "f"), o=offsets)[0].any()
+
+
+def test_a_nan_spoils_only_its_own_transform(native):
+    run = native(build("(float[B,N,1] x) => (float[] y)", "y = DFT(x)"))
+    for size in (1, 2, 12, 4099):
+        x = np.ones((11, size, 1), "f")
+        x[3, -1], x[4] = np.nan, r(size, 1)
+        (y,), expected = run(x=x), np.fft.fft(np.float64(np.delete(x, 3, 0)[..., 0]))
+        assert np.isnan(y[3]).any()
+        assert_agrees(np.delete(y, 3, 0), f32(np.stack([expected.real, expected.imag], -1)), 1e-6)
+    assert run(x=r(0, 5, 1))[0].shape == (0, 5, 2)
+    refuses(run, "length", x=r(2, 0, 1))
