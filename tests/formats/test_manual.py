@@ -17,5 +17,5 @@ def test_every_limit_is_stated():
 
 
 def test_the_ops_that_convert_are_listed():
-    table = (DOCS / "formats.md").read_text().partition("Ops that convert")[2]
+    table = (DOCS / "formats.md").read_text().partition("Ops that convert")[2].partition("\n\n")[0]
     assert set(re.findall(r"`(\w+)`", table)) == {op for _, op in CONVERTERS}
