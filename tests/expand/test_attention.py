@@ -13,6 +13,7 @@ def test_attention_with_its_projection():
     x, w, bias = Fed(r(2, 3, 6), "n t"), r(6, 24) / 2, r(24)
     past, scores = Fed(r(2, 2, 2, 2, 4), "_ n _ p"), Fed(r(1, 2, 3, 3), "_ _ t t")
     steps, stored = Fed(np.uint8(128 + 30 * x.array), "n t"), np.int8(30 * w)
+    left_padded = Fed(i32([[0, 0, 1], [0, 1, 1]]), "n t")
 
     def attention(*rest, **options):
         return Node("Attention", x, w, bias, *rest, num_heads=2, **options)
@@ -27,6 +28,8 @@ def test_attention_with_its_projection():
         attention(Fed(i32(r(2, 3, 3) > -0.5), "n t t"), mask_filter_value=-2.0, unidirectional=1),
         attention(PADDED, past, outputs="++", unidirectional=1),
         attention(outputs="++", unidirectional=1),
+        attention(Fed(i32([[1], [0]]), "n")),
+        attention(left_padded, unidirectional=1, mask_filter_value=float(np.finfo("f4").min)),
         attention(qkv_hidden_sizes=[6, 6, 12]),
         Node(
             "QAttention",
@@ -130,3 +133,11 @@ def test_group_query_attention(count, rows, lengths, total):
         attention(apart, smooth_softmax=1, softcap=1.5),
         native=False,
     )
+
+
+def test_a_layer_that_reads_the_cache_of_another():
+    query, nothing = Fed(r(1, 2, 64), "n t"), Fed(r(1, 0, 32), "n")
+    past = [Fed(r(1, 2, 6, 16), "n _ p") for _ in "kv"]
+    inputs = query, nothing, nothing, *past, Fed(i32([4]), "n"), i32(5), r(9, 8), r(9, 8)
+    options = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1}
+    check(Node("GroupQueryAttention", *inputs, outputs="+++", **options))

@@ -1,4 +1,4 @@
-"""The table of shape rules for the ops of the standard domain."""
+"""The table of shape rules by op. One of another domain than the standard one is `domain.Op`."""
 
 from collections.abc import Callable, Sequence
 

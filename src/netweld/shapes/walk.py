@@ -57,7 +57,7 @@ def _results(scope: Scope, node: ir.Node) -> Sequence[Fact]:
     found = signature(domain, node.op_type, opset)
     site = Site(node, scope, found)
     function = scope.functions.get(node.op_identifier()) if scope.functions else None
-    rule = RULES.get(node.op_type) if is_standard(node) else None
+    rule = RULES.get(f"{domain}.{node.op_type}" if domain else node.op_type)
     try:
         if function is not None and found is None:
             return _call(scope, function, site)

@@ -1,6 +1,5 @@
 """Multi-head attention with padding masks, as ONNX's Attention."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from netweld.expand.ops.dynamic_quantization import scaled_matmul
 from netweld.expand.registry import expansion
 
 _FILTER = -10000.0
+_LOWEST = float(np.finfo(np.float32).min)
 
 
 def heads_apart(b: Body, x: Value, heads: int) -> Value:
@@ -47,6 +47,14 @@ def _additive(b: Body, mask: Value, query: Value, keys: Value, filtered: float) 
     return b.Unsqueeze(b.Where(is_seen, 0.0, float(filtered)), [1] if rank == 3 else [1, 2])
 
 
+def _causal(b: Body, query: Value, keys: Value, before: Optional) -> Value:
+    """With more new keys than queries, ONNX Runtime still shows the last query all of them."""
+    count = b.length(query, 1)
+    rows = b.Unsqueeze(b.Range(0, count, 1), [1])
+    is_earlier = b.LessOrEqual(b.Range(0, keys, 1), b.plus(rows, before))
+    return b.Or(is_earlier, b.Equal(rows, b.Sub(count, 1)))
+
+
 def _attend(
     b: Body,
     projections: Sequence[Value],
@@ -60,11 +68,24 @@ def _attend(
     is_causal: int,
     filtered: float,
     are_apart: bool = False,
+    is_across: bool = False,
 ) -> Sequence[Value]:
-    """The result, the present keys and values, and the scores. `query` gives the batch size."""
-    if mask is not None:
-        keys = b.plus(b.length(projections[1], -2), past[0] and b.length(past[0], 2))
-        bias = b.plus(_additive(b, mask, query, keys, filtered), bias)
+    """The result, the present keys and values, and the scores.
+
+    `query` gives the batch size and the number of queries, and `is_across` says that the number of
+    new keys may differ from that.
+    """
+    before = past[0] and b.length(past[0], 2)
+    keys = b.plus(b.length(projections[1], -2), before)
+    if mask is not None and b.shape(mask)[1:] == (1,):
+        mask = None  # it would move all scores of a row alike
+    padding = mask and _additive(b, mask, query, keys, filtered)
+    # Where the two masks are equally low, a row of padding spreads over later keys too.
+    if is_causal and (is_across or (padding and filtered <= _LOWEST)):
+        lowest = b.Cast(np.float32(_LOWEST), to=b.float_type)
+        padding, is_causal = b.Where(_causal(b, query, keys, before), padding or 0.0, lowest), 0
+    if padding is not None:
+        bias = b.plus(padding, bias)
         bias = for_each_query(b, bias, query) if is_causal else bias
     outputs = 4 if b.wants(3) else 3 if past[0] or b.wants(1) or b.wants(2) else 1
     return b.node(
@@ -155,15 +176,6 @@ def quantized_attention(
     return _self_attention(b, x, projected, mask, past, **attributes)
 
 
-def _causal_across(b: Body, query: Value, key: Value, past: Optional) -> Value:
-    """With more new keys than queries, ONNX Runtime still shows the last query all of them."""
-    count, before = b.length(query, 1), past and b.length(past, 2)
-    rows = b.Unsqueeze(b.Range(0, count, 1), [1])
-    keys = b.Range(0, b.plus(b.length(key, -2), before), 1)
-    is_seen = b.Or(b.LessOrEqual(keys, b.plus(rows, before)), b.Equal(rows, b.Sub(count, 1)))
-    return b.Where(is_seen, 0.0, -math.inf)
-
-
 @expansion("MultiHeadAttention")
 def multi_head_attention(
     b: Body,
@@ -190,8 +202,6 @@ def multi_head_attention(
         edges = [[0], width, b.Add(width, width), b.Shape(bias)]
         for n in range(1 if are_apart else 3):
             projections[n] = b.Add(projections[n], b.Slice(bias, edges[n], edges[n + 1]))
-    if unidirectional and (are_apart or not b.same_size(query, key, axis=1)):
-        score_bias, unidirectional = b.plus(_causal_across(b, query, key, past_key), score_bias), 0
     if are_apart:
         projections[0] = heads_apart(b, projections[0], num_heads)
     y, *rest = _attend(
@@ -206,5 +216,6 @@ def multi_head_attention(
         is_causal=unidirectional,
         filtered=mask_filter_value,
         are_apart=are_apart,
+        is_across=are_apart or not b.same_size(query, key, axis=1),
     )
     return heads_joined(b, y) if are_apart else y, *rest

@@ -37,18 +37,33 @@ def rotary_embedding(
     return b.RotaryEmbedding(x, cos, sin, positions, num_heads=heads, **options)
 
 
-def _cached(b: Body, past: Optional, new: Value, starts: Value, total: Value) -> Value:
+def _cached(b: Body, past: Optional, new: Optional, starts: Value, total: Value) -> Optional:
     """Each sample's past up to its start, then the new rows, then zeros."""
     if past is None:
         return new
-    length = b.length(past, 2)
-    is_kept = b.Less(b.Unsqueeze(b.Range(0, length, 1), [1]), b.Reshape(starts, [-1, 1, 1, 1]))
-    return b.TensorScatter(_lengthened(b, b.Where(is_kept, past, 0.0), total, 2), new, starts)
+    rows = b.Unsqueeze(b.Range(0, b.length(past, 2), 1), [1])
+    kept = b.Where(b.Less(rows, b.Reshape(starts, [-1, 1, 1, 1])), past, 0.0)
+    cache = _lengthened(b, kept, total, 2)
+    return cache if new is None else b.TensorScatter(cache, new, starts)
 
 
 def _lengthened(b: Body, x: Value, least: Value, axis: int) -> Value:
     missing = b.Max(b.Sub(least, b.length(x, axis)), 0)
     return b.Pad(x, b.Concat([0], b.Unsqueeze(missing, [0]), axis=0), None, [axis])
+
+
+def _projections(
+    b: Body, query: Value, key: Optional, value: Optional, heads: int, kv_heads: int
+) -> tuple[Value, Optional, Optional]:
+    """With their heads apart. A layer that reads another's cache has no new keys and values."""
+    if key is None or value is None:
+        counts = [heads, kv_heads, kv_heads]
+        q, k, v = b.split(heads_apart(b, query, sum(counts)), counts, axis=1)
+        return q, k, v
+    q = heads_apart(b, query, heads)
+    if b.shape(key)[1] == 0:
+        return q, None, None
+    return q, heads_apart(b, key, kv_heads), heads_apart(b, value, kv_heads)
 
 
 def _with_sink(b: Body, scores: Value, sink: Optional, query: Value) -> Value:
@@ -89,16 +104,12 @@ def grouped_attention(
     v_quant_type: str = "NONE",
     kv_cache_bit_width: int = 0,
     qk_norm_epsilon: float = 0.0,
-) -> Sequence[Value]:
+) -> Sequence[Optional]:
     """A sample's new tokens end at its last position, unless they are a padded prompt."""
     b.refuse_if(sliding_window_cache, "sliding_window_cache")
     b.refuse_if({k_quant_type, v_quant_type} != {"NONE"}, "a quantized cache")
-    if key is None or value is None:
-        counts = [num_heads, kv_num_heads, kv_num_heads]
-        q, k, v = b.split(heads_apart(b, query, sum(counts)), counts, axis=1)
-    else:
-        q = heads_apart(b, query, num_heads)
-        k, v = (heads_apart(b, x, kv_num_heads) for x in (key, value))
+    b.refuse_if(local_window_size == 0, "an empty window")
+    q, k, v = _projections(b, query, key, value, num_heads, kv_num_heads)
     count, total = b.length(query, 1), b.Cast(b.scalar(total_length), to=_INT64)
     lengths = b.Add(b.Cast(b.Reshape(last_positions, b.Shape(query, end=1)), to=_INT64), 1)
     starts, steps = b.Max(b.Sub(lengths, count), 0), b.Range(0, count, 1)
@@ -109,8 +120,12 @@ def grouped_attention(
             first = b.Gather(b.Reshape(given_positions, [-1]), 0)
             turns = b.Where(b.Equal(count, total), b.Add(first, positions), given_positions)
         options = {"interleaved": rotary_interleaved, "rotary_embedding_dim": 2 * b.size(cos, 1)}
-        q, k = (b.RotaryEmbedding(x, cos, sin, turns, **options) for x in (q, k))
-    present = [_cached(b, past_key, k, starts, total), _cached(b, past_value, v, starts, total)]
+        q = b.RotaryEmbedding(q, cos, sin, turns, **options)
+        k = k and b.RotaryEmbedding(k, cos, sin, turns, **options)
+    kept = lengths if k is None else starts
+    present = [_cached(b, past_key, k, kept, total), _cached(b, past_value, v, kept, total)]
+    if present[0] is None:
+        raise ValueError("it has neither new keys nor past ones")
 
     capacity = b.length(present[0], 2)
     keys, filled, cache = b.Range(0, capacity, 1), b.Add(starts, count), present
