@@ -1,9 +1,14 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import netweld
-from tests.cases.building import Data, f32, i64
+from netweld.expand import EXPANSIONS
+from tests.cases.building import Data, build, f32, i64
 from tests.expand.harness import Fed, Node, check, model_of
+from tests.oracle import assert_agrees, run_ort
 
 r = Data("fused")
 i32 = np.int32
@@ -167,3 +172,29 @@ def test_a_refusal_lists_every_op_and_optimize_leaves_them():
 def test_a_malformed_node_is_named(node, message):
     with pytest.raises(netweld.NetweldError, match=f"node 'n0'.*{message}"):
         netweld.compile(model_of([node])[0], threads=1)
+
+
+def test_the_manual_names_every_expansion():
+    page = (Path(__file__).parents[2] / "docs" / "expansions.md").read_text()
+    assert {op_type for _, op_type in EXPANSIONS} <= set(re.findall(r"\w+", page))
+
+
+def test_ops_in_a_branch_and_in_a_loop():
+    gelu = "t = com.microsoft.BiasGelu(u, bias); g = com.microsoft.FusedMatMul <transB=1> (t, w)"
+    branch = f"b () => (float[?,?] g) {{ u = Abs(x); {gelu} }}"
+    other = "o () => (float[?,?] z) { z = com.microsoft.QuickGelu(x) }"
+    trip = f"b (int64 i, bool c, float[?,3] u) => (bool k, float[?,3] g) {{ k = Not(c); {gelu} }}"
+    model = build(
+        "(float[N,3] x, bool on) => (float[?,?] y, float[?,?] last)",
+        f"y = If(on) <then_branch={branch}, else_branch={other}>;"
+        f"last = Loop(two, on, x) <body={trip}>",
+        opset=11,
+        domains=', "com.microsoft": 1',
+        bias=r(3),
+        w=r(3, 3),
+        two=i64(2),
+    )
+    session = netweld.compile(model, threads=1)
+    for on in (True, False):
+        feeds = {"x": r(2, 3), "on": np.array(on)}
+        assert_agrees(session.run(None, feeds), run_ort(model, feeds))

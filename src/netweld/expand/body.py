@@ -43,11 +43,17 @@ class Body:
         self.outputs: list[Optional] = []
         self._operands: dict[Value, Operand] = {}
         self.inputs = [self._stand_in(operand) if operand else None for operand in operands]
-        dtypes = (operand.dtype for operand in operands if operand and operand.dtype)
-        wide_floats = (
-            dtype for dtype in dtypes if dtype.is_floating_point() and dtype.bitwidth > 8
-        )
-        self.float_type = next(wide_floats, ir.DataType.FLOAT)
+        self._input_types = [operand.dtype for operand in operands if operand]
+
+    @property
+    def float_type(self) -> ir.DataType:
+        """That of the first float input; float32 for an op on integers."""
+        for dtype in self._input_types:
+            if dtype is None:
+                raise Undetermined
+            if dtype.is_floating_point() and dtype.bitwidth > 8:
+                return dtype
+        return ir.DataType.FLOAT
 
     def _stand_in(self, operand: Operand) -> Value:
         value = ir.Value(name=f"operand_{len(self._operands)}")

@@ -6,6 +6,7 @@ from pathlib import Path
 import onnx
 
 import netweld.lower.ops  # noqa: F401  (fills the registry)
+from netweld.expand import EXPANSIONS
 from netweld.lower.bodies import EXPANDED
 from netweld.lower.registry import LOWERINGS
 
@@ -19,7 +20,8 @@ _OTHERWISE = {
 def native_ops() -> dict[str, str]:
     """Each op that has a kernel, with the uses of it that have none."""
     limits = {name: each.limits for name, each in LOWERINGS.items() if name not in _OTHERWISE}
-    return EXPANDED | limits
+    expanded = {name: "" for domain, name in EXPANSIONS if not domain and onnx.defs.has(name)}
+    return expanded | EXPANDED | limits
 
 
 def _row(name: str, native: dict[str, str]) -> str:

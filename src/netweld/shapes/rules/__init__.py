@@ -2,6 +2,7 @@
 
 from netweld.shapes.rules import (
     arithmetic,
+    classical,
     control,
     elementwise,
     generators,
@@ -19,6 +20,7 @@ from netweld.shapes.rules import (
 
 __all__ = [
     "arithmetic",
+    "classical",
     "control",
     "elementwise",
     "generators",
