@@ -10,13 +10,11 @@ import onnx
 import pytest
 
 import netweld
-from netweld import formats
 from netweld.pipeline import generate
 from netweld.pipeline.cache import folder, keys
 from netweld.program import codec
 from netweld.program.checksum import MULTIPLIER, checksum
 from netweld.runtime import cores, host
-from netweld.runtime.session import Variant
 from tests.cli.models import save_conv_model, save_flatbuffer_model, save_model
 from tests.oracle import assert_agrees, run_ort
 
@@ -35,7 +33,7 @@ def cache(tmp_path, monkeypatch):
 def builds(monkeypatch):
     """Gains an item whenever a model is compiled afresh."""
     seen, real = [], generate.generate
-    monkeypatch.setattr(generate, "generate", lambda *given: seen.append(1) or real(*given))
+    monkeypatch.setattr(generate, "generate", lambda *a, **k: seen.append(1) or real(*a, **k))
     return seen
 
 
@@ -135,20 +133,46 @@ def test_a_warm_cache_refuses_what_a_cold_one_does(tmp_path):
         netweld.compile(path)
 
 
-def test_damage_anywhere_is_noticed_and_repaired(tmp_path, cache, builds):
-    path = save_adder(tmp_path / "a.onnx", 2)
+@pytest.mark.parametrize("suffix", [folder.ENTRY, folder.WEIGHTS])
+def test_damage_anywhere_is_noticed_and_repaired(tmp_path, cache, builds, suffix):
+    path = save_adder(tmp_path / "a.onnx", 2, 320)
     netweld.compile(path)
-    (entry,) = cache.iterdir()
+    (entry,) = cache.glob(f"*{suffix}")
     good = entry.read_bytes()
-    places = [*range(0, len(good), len(good) // 25), *range(len(good) - 20, len(good))]
+    places = [*range(0, len(good), len(good) // 12), *range(len(good) - 12, len(good))]
+    # No result depends on the line that follows the last weight.
+    places = [at for at in places if suffix == folder.ENTRY or not 1280 <= at < 1344]
     flipped = [good[:at] + bytes([good[at] ^ 16]) + good[at + 1 :] for at in places]
     damaged = [b"", good[:9], good[:-1], good[1:], good + b"\0", bytes(len(good)), *flipped]
     for content in damaged:
         entry.unlink()
         entry.write_bytes(content)
-        assert amount_added(path) == 2
+        assert netweld.compile(path).run(None, {"x": np.ones(320, "f")})[0][319] == 639
         assert entry.read_bytes() == good
     assert len(builds) == 1 + len(damaged)
+
+
+def test_thread_counts_and_variants_share_their_weights(tmp_path, cache, builds, monkeypatch):
+    monkeypatch.setattr(cores, "usable_cores", lambda: 2)
+    text = "(float[n, 64] x, float[m, 64] z) => (float[] y) { a = Add(x, z) y = MatMul(a, w) }"
+    weights = np.random.default_rng(0).standard_normal((64, 256), np.float32)
+    path = save_model(tmp_path / "m.onnx", text, w=weights)
+    feeds = {"x": weights[:5, :64], "z": weights[5:6, :64]}
+    for threads in (1, 2, 1):
+        session = netweld.compile(path, threads)
+        assert_agrees(session.run(None, feeds), run_ort(path, feeds))
+        (variant,) = session._variants.values()
+        assert variant.weights.packs == session._main.weights.packs
+    assert len(builds) == len(list(cache.glob("*.entry"))) == 4
+    assert sum(file.stat().st_size for file in cache.glob("*.weights")) < 1.1 * weights.nbytes
+
+
+def test_a_model_too_large_for_it_gets_one_warning(tmp_path, cache, monkeypatch, recwarn):
+    monkeypatch.setenv("NETWELD_CACHE_MB", "1")
+    for threads in (1, 1, 2):
+        netweld.compile(save_adder(tmp_path / "large.onnx", 7, 300_000), threads)
+    assert ["NETWELD_CACHE_MB" in str(warning.message) for warning in recwarn] == [True]
+    assert not list(cache.glob("*"))
 
 
 def test_an_entry_under_another_name_and_a_damaged_note_are_ignored(tmp_path, cache):
@@ -156,15 +180,15 @@ def test_an_entry_under_another_name_and_a_damaged_note_are_ignored(tmp_path, ca
     assert list(map(amount_added, paths)) == [1, 2]
     shutil.copy(*cache.glob("*.entry"))
     assert list(map(amount_added, paths)) == [1, 2]
-    (note,) = cache.glob("*.note")
-    note.write_bytes(note.read_bytes()[:-2])
+    for note in cache.glob("*.note"):
+        note.write_bytes(note.read_bytes()[:-2])
     assert list(map(amount_added, paths)) == [1, 2]
 
 
 def test_another_users_entry_is_not_run(model, cache, builds, monkeypatch):
     netweld.compile(model)
     if os.geteuid() == 0:
-        os.chown(next(cache.iterdir()), 12345, -1)
+        os.chown(next(cache.glob("*.entry")), 12345, -1)
     else:
         monkeypatch.setattr(os, "geteuid", lambda: 12345)
     netweld.compile(model)
@@ -185,7 +209,8 @@ def test_the_entry_used_longest_ago_goes_first(tmp_path, cache, builds, monkeypa
             os.utime(file, (file.stat().st_mtime - 10,) * 2)
         netweld.compile(path)
     assert len(builds) == 3
-    netweld.compile(save_adder(tmp_path / "large.onnx", 1, 300_000))
+    with pytest.warns(UserWarning, match="the cache holds 1 MB"):
+        netweld.compile(save_adder(tmp_path / "large.onnx", 1, 300_000))
     assert 800_000 < sum(file.stat().st_size for file in cache.iterdir()) <= 10**6
 
 
@@ -218,7 +243,7 @@ for turn in range(30):
     command = [sys.executable, "-c", program, save_adder(tmp_path / "a.onnx", 2)]
     processes = [subprocess.Popen(command) for _ in range(2)]
     assert [process.wait(120) for process in processes] == [0, 0]
-    assert [file.suffix for file in cache.iterdir()] == [folder.ENTRY]
+    assert sorted(file.suffix for file in cache.iterdir()) == [".entry", ".note", ".weights"]
 
 
 @pytest.mark.parametrize("word", ["clear", "--clear"])
@@ -248,9 +273,8 @@ def test_a_program_with_every_kind_of_step_survives_its_encoding(tmp_path, build
         feeds = FEEDS | {"flag": np.array(flag)}
         assert_agrees(netweld.compile(path).run(None, feeds), run_ort(path, feeds))
     assert len(builds) == 1
-    machine = host.host_machine(host.runnable_isa(None), 1)
-    program = generate.generate(formats.load(path), machine, None, True, Variant(), str).program
-    assert codec.loads(codec.dumps(program)) == program
+    script = netweld.compile(path)._main.script
+    assert codec.loads(codec.dumps(script)) == script
 
 
 @pytest.mark.parametrize("words", [0, 1, 511, 512, 513, 2000])

@@ -1,20 +1,31 @@
 """Runs a session with guard zones round every buffer that its kernels can reach.
 
-Arena buffers, scratch memory, inputs and outputs start out as poison and lie between zones of it.
+Every buffer, the scratch memory, inputs and outputs start out as poison and lie between zones of
+it. A second run has the real arena between zones, and must give the same bits.
 A stray write changes a zone. A stray read, or a read of something never written, spoils the result.
 A read that reaches no result shows only at a fence: a page that nothing may touch.
 """
 
 import contextlib
+import copy
 import ctypes
 import dataclasses
+import functools
 import mmap
+import types
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
-from netweld.program.arrays import aligned_bytes, whole_lines
-from netweld.runtime import binding, executable
+from netweld.codegen.runtime import holders, runtime_module
+from netweld.pipeline import compile as compiling
+from netweld.pipeline import generate
+from netweld.program.arrays import aligned_bytes
+from netweld.program.program import Reserve, Stage, nested
+from netweld.program.roles import accesses
+from netweld.program.script import Holder
+from netweld.runtime import executable
 
 ZONE_BYTES = 4096
 # A maximum can swallow a NaN, but not the other poison, which is 3.4e38.
@@ -37,73 +48,122 @@ def fenced(array, at_end):
     return copy
 
 
+def without_arena(program):
+    """The program with a holder of its own for each buffer of an arena."""
+    program = dataclasses.replace(program, body=_with_new_stages(program.body))
+    first = max(
+        [len(program.outputs), *(b.number + 1 for b in program.buffers if b.home == "holder")]
+    )
+    numbers = {}
+    for stage in (each for each in nested(program.body) if isinstance(each, Stage)):
+        touched = (
+            program.buffers[a.view.buffer] for step in stage.steps for a in accesses(step.kernel)
+        )
+        for root in {buffer.number for buffer in touched if buffer.home == "arena"}:
+            numbers[root] = first + len(numbers)
+            stage.reserves.append(Reserve(root, program.buffers[root].size))
+    program.buffers = [
+        dataclasses.replace(b, home="holder", number=numbers.get(b.number, 0))
+        if b.home == "arena"
+        else b
+        for b in program.buffers
+    ]
+    return program
+
+
+def _with_new_stages(block):
+    copies = list(map(copy.copy, block))
+    for each in copies:
+        for name in {"chosen", "otherwise", "body", "reserves"} & vars(each).keys():
+            vars(each)[name] = _with_new_stages(vars(each)[name])
+    return copies
+
+
 class Guards:
+    current = None
+
     def __init__(self):
-        self.poison, self.zones, self.spans = NAN, [], {}
+        self.poison, self.zones, self.twins = NAN, [], {}
 
     def run(self, session, feeds, poison=NAN):
-        self.poison, self.zones = poison, []
+        self.poison, main = poison, session._main
+        twin = self.twins[id(main.script)]()
+        twin.generator[:] = main.generator
+        for each in (main, *session._variants.values()):
+            each._frames.clear()
+        results = self._checked(lambda placed: session.run(None, placed), feeds)
+        with contextlib.suppress(executable.OtherFeeds, executable.WrongAssumptions):
+            twin._frames.clear()
+            again = self._checked(lambda placed: twin.run(placed, None), feeds)
+            np.testing.assert_equal(again, results, "the arena changes the result")
+        return results
+
+    def _checked(self, run, feeds):
+        self.zones = []
         placed = {name: self._between_zones(array) for name, array in feeds.items()}
-        results = session.run(None, placed)
+        results = run(placed)
         for name, zone in self.zones:
-            assert (zone == poison).all(), f"a stray write {name}"
+            assert (zone == self.poison).all(), f"a stray write {name}"
         for name, array in feeds.items():
             assert placed[name].tobytes() == array.tobytes(), f"input {name} was written to"
         return results
 
     def _between_zones(self, array):
-        copy = self.allocate(array.nbytes).view(array.dtype).reshape(array.shape)
+        copy = self.allocate(array.nbytes, "an input").view(array.dtype).reshape(array.shape)
         copy[...] = array
         return copy
 
-    def _poisoned(self, size, spans, kind):
-        memory = aligned_bytes(size)
+    def allocate(self, size, kind):
+        memory = aligned_bytes(size + 2 * ZONE_BYTES)
         memory[:] = self.poison
-        edges = [0, *(edge for span in spans for edge in span), size]
-        for number, (start, end) in enumerate(zip(edges[::2], edges[1::2], strict=True)):
-            self.zones.append((f"in zone {number} of {kind}", memory[start:end]))
-        return memory
+        self.zones += [
+            (f"before {kind}", memory[:ZONE_BYTES]),
+            (f"after {kind}", memory[-ZONE_BYTES:]),
+        ]
+        return memory[ZONE_BYTES : ZONE_BYTES + size]
 
-    def allocate(self, size):
-        span = ZONE_BYTES, ZONE_BYTES + size
-        return self._poisoned(size + 2 * ZONE_BYTES, [span], "an input or output")[slice(*span)]
+    def lend(self, outputs, slots, lent):
+        for holder, size in outputs.sizes:
+            memory = self.allocate(slots[size], "an output")
+            address = self.zones[-2][1].ctypes.data + ZONE_BYTES
+            slots[holder + Holder.LENT], slots[holder + Holder.ROOM] = address, slots[size]
+            lent[address] = memory, 0
 
-    def plan_arena(self, uses, sizes, *rest):
-        """No place is used twice, so the zones last for the whole call."""
-        offsets, total, self.planned = {}, ZONE_BYTES, []
-        for buffer, size in sizes.items():
-            offsets[buffer] = total
-            self.planned.append((total, total + size))
-            total += whole_lines(size) + ZONE_BYTES
-        return offsets, total
+    def assemble(self, interface, program, *rest, real=generate.assemble):
+        spread = real(interface, without_arena(program), *rest)
+        packed = real(interface, program, *rest)
+        threads = rest[1].threads
+        self.twins[id(spread.script)] = functools.cache(
+            lambda: executable.Executable(packed, threads, threads, compiling._load_operator)
+        )
+        return spread
 
-    def bind_calls(self, *arguments):
-        calls = binding.bind_calls(*arguments)
-        used = calls.scratch_stride
-        calls = dataclasses.replace(calls, scratch_stride=used + ZONE_BYTES)
-        self.spans[id(calls)] = self.planned, used
-        return calls
 
-    def arena_for(self, calls, threads):
-        spans, used = self.spans[id(calls)]
-        starts = [calls.arena_bytes + calls.scratch_stride * n for n in range(threads + 1)]
-        # The last line of a thread's scratch memory is meant to be idle.
-        scratch = [(start, start + used - 64) for start in starts[:-1]]
-        return self._poisoned(starts[-1], [*spans, *scratch], "the arena")
+@ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int64)
+def _allocate(size):
+    Guards.current.allocate(size, "a buffer")
+    return Guards.current.zones[-2][1].ctypes.data + ZONE_BYTES
+
+
+@functools.cache
+def _guarded_runtime(isa):
+    """It takes its memory from the guards, who keep it until their next run."""
+    llvm.add_symbol("allocate_between_zones", ctypes.cast(_allocate, ctypes.c_void_p).value)
+    system = types.SimpleNamespace(
+        allocate=lambda r, size: r.result("pointer", "allocate_between_zones", size),
+        free=lambda r, memory: None,
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(holders, "system", system)
+        return runtime_module.__wrapped__(isa)
 
 
 @contextlib.contextmanager
 def guarded():
-    guards, call = Guards(), executable.Executable._call
-
-    def call_in_poison(self, bound, *rest):
-        arena = guards.arena_for(bound.calls, self._threads)
-        self._arenas[:] = [(arena, arena.ctypes.data)]
-        call(self, bound, *rest)
-
+    guards = Guards.current = Guards()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(binding, "plan_arena", guards.plan_arena)
-        patch.setattr(executable, "bind_calls", guards.bind_calls)
-        patch.setattr(executable, "aligned_bytes", guards.allocate)
-        patch.setattr(executable.Executable, "_call", call_in_poison)
+        patch.setenv("NETWELD_CACHE_MB", "0")
+        patch.setattr(generate, "runtime_module", _guarded_runtime)
+        patch.setattr(generate, "assemble", guards.assemble)
+        patch.setattr(executable, "_lend", guards.lend)
         yield guards

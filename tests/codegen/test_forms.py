@@ -38,8 +38,8 @@ def test_only_equal_layers_share_a_kernel(first, second, kernels):
 
 
 def test_a_repeated_layer_is_emitted_once(monkeypatch):
-    emitted, emit_kernel = [], emit.emit_kernel
-    monkeypatch.setattr(emit, "emit_kernel", lambda *a: emitted.append(a) or emit_kernel(*a))
+    emitted, emit_kernel = [], emit.Emitter._emit
+    monkeypatch.setattr(emit.Emitter, "_emit", lambda *a: emitted.append(a) or emit_kernel(*a))
     body = "; ".join(f"x{n + 1} = Conv <pads=[1,1,1,1]> (x{n}, w{n})" for n in range(8))
     weights = {f"w{n}": r(16, 16, 3, 3) / 12 for n in range(8)}
     model = build("(float[1,16,9,9] x0) => (float[] x8)", body, **weights)

@@ -108,10 +108,12 @@ def test_zoo_models_agree(build, zoo, name, flags, emulator):
 
 
 @needs("make", "cc", "nm", "ldd")
-def test_three_symbols_and_only_the_c_library(build, small):
+def test_few_symbols_and_only_the_c_library(build, small):
     folder = build(small, *SMALL)
     defined = call("nm", "--extern-only", "--defined-only", "-j", folder / "nw_small.o").stdout
-    assert defined.split() == ["nw_small_close", "nw_small_open", "nw_small_run"]
+    assert defined.split() == [
+        f"nw_small_{each}" for each in ("close", "open", "open_memory", "run")
+    ]
     libraries = set(re.findall(r"\blib(\w+)\.so", call("ldd", folder / "example").stdout))
     assert {"c"} <= libraries <= {"c", "m", "pthread"}
 
@@ -258,7 +260,7 @@ def test_exporting_needs_no_other_program(small, tmp_path):
 @pytest.mark.parametrize(
     ("text", "flags", "words"),
     [
-        ("(float[n, 2] x) => (float[n, 2] y) { y = Relu(x) }", [], ["'x'", "--input-shape"]),
+        ("(float[] x) => (float[] y) { y = Relu(x) }", [], ["'x'", "--input-shape"]),
         ("(float[2, 2] x) => (float y) { y = Det(x) }", [], ["NumPy", "Det (1)"]),
         ("(double x, float z) => (float y) { y = Neg(z) }", [], ["'x'", "float64"]),
         ("(float[2] x) => (float[2] y) { y = Relu(x) }", ["--name", "../x"], ["'../x'"]),

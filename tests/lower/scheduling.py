@@ -1,8 +1,11 @@
 """Compiles for caches so small that tiny models are scheduled as large ones are."""
 
+import contextlib
+
 import pytest
 
 import netweld
+from netweld.pipeline import generate
 from netweld.runtime import host
 from tests.codegen.guards import guarded
 from tests.oracle import assert_agrees, run_ort
@@ -19,6 +22,20 @@ def compiled(model, feeds, threads=1, tolerance=1e-5, l2=32 << 10, **options):
         session = netweld.compile(model, threads, **options)
     assert_agrees(session.run(None, feeds), expected, tolerance)
     return session
+
+
+@contextlib.contextmanager
+def programs_made():
+    programs, lower = [], generate.lower
+
+    def noted(*arguments, **options):
+        lowered = lower(*arguments, **options)
+        programs.append(lowered.program)
+        return lowered
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(generate, "lower", noted)
+        yield programs
 
 
 def algorithms(session, feeds):

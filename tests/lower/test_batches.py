@@ -1,8 +1,9 @@
 """A large batch runs in parts only where samples are proved apart."""
 
+from collections import defaultdict
+
 import pytest
 
-from netweld.runtime.executable import Executable
 from tests.cases.building import Data, build, f32, i64
 from tests.lower.scheduling import compiled
 
@@ -26,12 +27,11 @@ def parts(body, outputs="float[] y"):
         f"a = Conv(x, w); b = Relu(a); t = Conv(b, w); {body}",
         **CONSTANTS,
     )
-    feeds, sizes, whole = {"x": r(5, 8, 24, 24)}, [], Executable._whole
+    feeds, work = {"x": r(5, 8, 24, 24)}, defaultdict(list)
     session = compiled(model, feeds, l2=4 << 10, winograd=False)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Executable, "_whole", lambda *a: sizes.append(a[2]["N"]) or whole(*a))
-        session.run(None, feeds)
-    return sizes
+    session._run(feeds, lambda step, seconds, flops: work[id(step)].append(flops))
+    passes = next(flops for flops in work.values() if any(flops))
+    return [5 * flops // sum(passes) for flops in passes]
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,8 @@
 
 import pytest
 
-from netweld.runtime.executable import Executable
 from tests.cases.building import Data, build
-from tests.lower.scheduling import compiled
+from tests.lower.scheduling import compiled, programs_made
 
 r = Data("reuse")
 CONV = "Conv <pads=[1,1,1,1]>"
@@ -19,17 +18,10 @@ def overwritten(body, outputs="float[] y", threads=2):
         p=r(16, 16, 1, 1) / 4,
         d=r(16, 1, 3, 3),
     )
-    programs = []
-    with pytest.MonkeyPatch.context() as patch:
-        load = Executable.__init__
-
-        def note(self, artifact, *rest):
-            programs.append(artifact.program)
-            load(self, artifact, *rest)
-
-        patch.setattr(Executable, "__init__", note)
+    with programs_made() as programs:
         compiled(model, {"x": r(1, 16, 20, 20)}, threads, l2=8 << 10, winograd=False)
-    return sum(buffer.parent is not None for buffer in programs[-1].buffers)
+    buffers = enumerate(programs[-1].buffers)
+    return sum(buffer.home == "arena" and buffer.number != number for number, buffer in buffers)
 
 
 def test_a_residual_is_overwritten():

@@ -118,7 +118,7 @@ def test_the_branches_of_an_if_are_compiled():
     assert summary.op_counts["nchwc.Conv"] == 2
 
 
-def test_loop_and_scan_run_between_native_stretches():
+def test_loop_and_scan_are_compiled():
     body = """t = Relu(x)
         last, all = Loop (n, , t) <body = a (int64 i, bool c, float[N,3] s)
             => (bool d, float[N,3] u, float[N,3] v) { d = Identity(c); u = Add(s, t); v = Neg(s) }>
@@ -127,7 +127,7 @@ def test_loop_and_scan_run_between_native_stretches():
         y = Mul(sums, total)"""
     model = build("(float[N,3] x, int64 n) => (float[] y)", body)
     summary = checked(model, {"x": r(2, 3), "n": i64(3)}, {"x": r(5, 3), "n": i64(1)})
-    assert summary.numpy_ops == {"Loop": 1, "Scan": 1}
+    assert not summary.numpy_ops
 
 
 def test_float16_runs_on_the_float32_kernels():

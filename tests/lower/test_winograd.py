@@ -1,5 +1,7 @@
 """Every scheme of Winograd's algorithm, and when it is chosen."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -43,7 +45,7 @@ def test_the_kernel_of_each_scheme_agrees(scheme, monkeypatch):
     """Along the height for even sizes and along the width for odd ones, beside F(2,3)."""
     order = 1 if scheme.size % 2 == 0 else -1
     schemes = (scheme, Scheme(2, 3, 1))[::order]
-    offered = iter(schemes)
+    offered = itertools.cycle(schemes)
     monkeypatch.setattr(winograd, "_schemes_along", lambda window: [next(offered)])
     monkeypatch.setattr(winograd, "_estimate", lambda *_: 0)
     plan_direct = products.plan_direct

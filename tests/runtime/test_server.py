@@ -16,7 +16,8 @@ import pytest
 
 import netweld
 from netweld.bench.demo_model import demo_model
-from netweld.runtime import cores, executable
+from netweld.program import script
+from netweld.runtime import cores
 from tests.oracle import assert_agrees, run_ort
 
 SHAPES = [(1, 3, 64, 64), (2, 3, 32, 48), (1, 3, 17, 23), (3, 3, 8, 8), (1, 3, 96, 40)]
@@ -101,7 +102,7 @@ def test_the_workers_of_an_idle_session_sleep(model, monkeypatch):
 
     monkeypatch.setattr(cores, "usable_cores", lambda: 3)
     session = netweld.compile(model)
-    monkeypatch.setattr(session._main._pool, "_idle", {})
+    monkeypatch.setattr(session._main._runtime, "_idle", {})
     before = set(os.listdir("/proc/self/task"))  # noqa: PTH208
     session.run(None, FEEDS[0])
     workers = set(os.listdir("/proc/self/task")) - before  # noqa: PTH208
@@ -195,23 +196,25 @@ def test_closing_lets_the_runs_under_way_finish(model, expected):
 
 def test_ctrl_c_stops_a_long_run_part_way_and_spoils_nothing(model, expected, monkeypatch):
     session = netweld.compile(model)
-    pool, calls = session._main._pool, []
+    runtime, rests = session._main._runtime, []
 
-    def walk_and_interrupt(*arguments, walk=pool.walk):
-        walk(*arguments)
-        calls.append(arguments)
-        if len(calls) == 3:
-            signal.raise_signal(signal.SIGINT)
+    def run_and_interrupt(frame, run=runtime.run):
+        status = run(frame)
+        if status == script.Status.PAUSED_FOR_TIME:
+            rests.append(frame)
+            if len(rests) == 3:
+                signal.raise_signal(signal.SIGINT)
+        return status
 
-    monkeypatch.setattr(pool, "walk", walk_and_interrupt)
+    monkeypatch.setattr(runtime, "run", run_and_interrupt)
     session.run(None, FEEDS[1])
-    assert len(calls) == 1
-    monkeypatch.setattr(executable, "_CYCLES_PER_CALL", 1)
+    assert not rests
+    monkeypatch.setattr(script, "CYCLES_PER_CALL", 1)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
             session.run(None, FEEDS[0])
     finally:
         signal.signal(signal.SIGINT, previous)
-    assert len(calls) == 3
+    assert len(rests) == 3
     call_at_mixed_sizes(session, expected, 0, 20)

@@ -2,11 +2,11 @@
 
 import hashlib
 from collections.abc import Callable, Hashable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from netweld.codegen.forms import form_of
-from netweld.codegen.function import Function
+from netweld.codegen.function import Address, Function
 from netweld.codegen.kernels.attention import emit_attend_few, emit_attend_many
 from netweld.codegen.kernels.chain import emit_chain
 from netweld.codegen.kernels.fourier import emit_fourier
@@ -21,9 +21,9 @@ from netweld.codegen.kernels.sliding import emit_sliding
 from netweld.codegen.kernels.suppression import emit_suppress
 from netweld.codegen.kernels.winograd import emit_winograd
 from netweld.codegen.random import emit_draw
+from netweld.dims import Size
 from netweld.program import attention, kernels, sampling, selection, signals
 from netweld.program.machine import Isa
-from netweld.program.program import Address, Call, Program
 
 _EMITTERS: dict[type[kernels.Kernel], Callable[[Function, Any], None]] = {
     kernels.Map: emit_map,
@@ -46,36 +46,49 @@ _EMITTERS: dict[type[kernels.Kernel], Callable[[Function, Any], None]] = {
     attention.AttendMany: emit_attend_many,
     attention.AttendFew: emit_attend_few,
 }
-_PARAMETERS = "ptr %arguments, ptr %bases, i64 %first, i64 %last, ptr %scratch"
+_PARAMETERS = "ptr %arguments, ptr %frame, i64 %first, i64 %last, ptr %scratch"
 
 
-def emit_kernel(kernel: kernels.Kernel, isa: Isa) -> tuple[Call, str]:
-    """The call and the module's text. Equal code gets an equal name, whatever layer it is for."""
-    f = Function(isa)
-    _EMITTERS[type(kernel)](f, kernel)
-    body = f.body()
-    symbol = "netweld_" + hashlib.sha256(f"{isa}{body}".encode()).hexdigest()[:24]
-    definition = f"define void @{symbol}({_PARAMETERS}) nounwind {{\n{body}\nret void\n}}"
-    call = Call(symbol, tuple(f.arguments), f.task_count, f.scratch_bytes)
-    return call, "\n".join([*f.declarations, definition])
+@dataclass(frozen=True)
+class Invocation:
+    """`kernel` is the number of a module."""
+
+    kernel: int
+    arguments: tuple[Size | Address, ...]
+    tasks: Size
+    scratch: Size
+
+    @property
+    def addresses(self) -> list[Address]:
+        return [argument for argument in self.arguments if isinstance(argument, Address)]
 
 
-def emit_program(program: Program, isa: Isa) -> dict[str, str]:
-    """Replace every kernel by its call, and return the modules' texts by symbol."""
-    modules = {}
-    emitted: dict[Hashable, tuple[Call, list[int]]] = {}
-    for stage in program.stages():
-        for step in stage.steps:
-            assert isinstance(step.work, kernels.Kernel)
-            form, buffers = form_of(step.work)
-            if form not in emitted:
-                call, text = emit_kernel(step.work, isa)
-                emitted[form], modules[call.symbol] = (call, buffers), text
-            call, theirs = emitted[form]
-            ours = dict(zip(theirs, buffers, strict=True))
-            arguments = (
-                replace(given, buffer=ours[given.buffer]) if isinstance(given, Address) else given
-                for given in call.arguments
-            )
-            step.work = replace(call, arguments=tuple(arguments))
-    return modules
+class Emitter:
+    """`modules` has each kernel's text by its symbol. Equal code gets an equal name."""
+
+    def __init__(self, isa: Isa) -> None:
+        self.isa = isa
+        self.modules: dict[str, str] = {}
+        self._emitted: dict[Hashable, tuple[Invocation, list[int]]] = {}
+
+    def invocation(self, kernel: kernels.Kernel) -> Invocation:
+        form, buffers = form_of(kernel)
+        if form not in self._emitted:
+            self._emitted[form] = self._emit(kernel), buffers
+        call, theirs = self._emitted[form]
+        ours = dict(zip(theirs, buffers, strict=True))
+        arguments = (
+            replace(given, buffer=ours[given.buffer]) if isinstance(given, Address) else given
+            for given in call.arguments
+        )
+        return replace(call, arguments=tuple(arguments))
+
+    def _emit(self, kernel: kernels.Kernel) -> Invocation:
+        f = Function(self.isa)
+        _EMITTERS[type(kernel)](f, kernel)
+        body = f.body()
+        symbol = "netweld_" + hashlib.sha256(f"{self.isa}{body}".encode()).hexdigest()[:24]
+        definition = f"define void @{symbol}({_PARAMETERS}) nounwind {{\n{body}\nret void\n}}"
+        self.modules[symbol] = "\n".join([*f.declarations, definition])
+        number = list(self.modules).index(symbol)
+        return Invocation(number, tuple(f.arguments), f.task_count, f.scratch_bytes)

@@ -1,6 +1,6 @@
 """One kernel as a function: its arguments, its tasks and the addresses of its tensors.
 
-Every kernel has the signature (arguments, bases, first task, last task, scratch).
+Every kernel has the signature (arguments, frame, first task, last task, scratch).
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,8 +12,15 @@ from netweld.codegen.vector import VectorCode
 from netweld.dims import Size, ceil_div, product
 from netweld.program.kernels import Nest
 from netweld.program.machine import Isa
-from netweld.program.program import SCRATCH_HEADER_BYTES, STATUS_BASE, Address
+from netweld.program.program import SCRATCH_HEADER_BYTES
+from netweld.program.script import Slot
 from netweld.program.view import ITEM_BYTES, Shape, View
+
+
+@dataclass(frozen=True)
+class Address:
+    buffer: int
+    offset: Size
 
 
 @dataclass(frozen=True)
@@ -54,7 +61,7 @@ class Function(VectorCode):
         return self.emit(f"load i64, {address}", "int64", depth=0)
 
     def _base(self, number: Int) -> Value:
-        address = self.advance(Value("%bases", "pointer"), number, "int64")
+        address = self.advance(Value("%frame", "pointer"), number, "int64")
         return self.pure(f"load ptr, {address}", "pointer", 0, [address])
 
     def size(self, size: Size) -> Int:
@@ -145,8 +152,8 @@ class Function(VectorCode):
         return None if size % self.lanes == 0 else self.size(size) - vector * self.lanes
 
     def fail(self) -> None:
-        """Tell the caller which step failed, by the address of its arguments."""
-        self.statement(f"store ptr %arguments, {self._base(STATUS_BASE)}")
+        """The run stops after this step, for an index that is out of range."""
+        self.store(self.advance(Value("%frame", "pointer"), Slot.FAILED, "int64"), self.value(1))
 
     def scratch(self, count: Size, dtype: str = "float32") -> Value:
         """Memory of this thread's own, kept between the tasks of one step."""

@@ -8,7 +8,7 @@ from netweld.pipeline.cache import folder, keys
 
 if TYPE_CHECKING:
     from netweld.pipeline.source import Source
-    from netweld.program.program import Signature
+    from netweld.program.script import Signature
 
 _NO_VERSION = 2**63 - 1
 

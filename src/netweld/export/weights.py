@@ -7,6 +7,8 @@ from netweld.program.arrays import Array
 from netweld.program.checksum import checksum
 
 _MAGIC, _VERSION = b"NETWELDW", 1
+# The magic and the version tell what kind of file it is.
+HEADER_BYTES, KIND_BYTES, CHECKSUM_WORD = 64, 16, 3
 
 
 def weights_header(weights: Array) -> bytes:

@@ -4,15 +4,26 @@ A large batch pushes every tensor out of the caches, where a few samples at a ti
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import onnx_ir as ir
 
-from netweld.dims import Dim, Size, maximum, substitute, symbol_name, symbols
+from netweld.dims import (
+    Dim,
+    Size,
+    ceil_div,
+    maximum,
+    minimum,
+    substitute,
+    symbol,
+    symbol_name,
+    symbols,
+)
 from netweld.evaluate import is_random
 from netweld.graph.query import attribute, constant_array, input_at, is_standard, subgraphs
 from netweld.lower.ops.elementwise import FORMULAS
 from netweld.program.machine import Machine
-from netweld.program.program import Batch, Program
+from netweld.program.program import Assign, Assume, Loop, Program, Stage, Statement
 from netweld.shapes import Shapes
 
 # These cannot mix samples and still have the batch as their first axis, and only there.
@@ -111,14 +122,39 @@ def _batch_symbol(graph: ir.Graph, shapes: Shapes) -> str | None:
     return name if holds and proof.batched.issuperset(graph.outputs) else None
 
 
-def plan_batch(
-    graph: ir.Graph, shapes: Shapes, program: Program, machine: Machine, weight_bytes: int
-) -> Batch | None:
-    """A part is as large as stays cached, or as repays reading the weights once more."""
-    name = _batch_symbol(graph, shapes)
-    if name is None or len(program.body.stages) > 1:
-        return None
-    tensors = [b.size for b in program.buffers if b.home == "arena" and b.parent is None]
-    sample_bytes = maximum(sum(substitute(size, {name: 1}) for size in tensors), 1)
+def split_batch(
+    program: Program, graph: ir.Graph, shapes: Shapes, machine: Machine, weight_bytes: int
+) -> None:
+    """Makes the program's one stage a loop over even parts of the batch, where that is safe.
+
+    A part is as large as stays cached, or as repays reading the weights once more.
+    """
+    name, stage, buffers = _batch_symbol(graph, shapes), program.body[-1], program.buffers
+    others = [each for each in program.body[:-1] if not isinstance(each, Assign | Assume)]
+    if name is None or not isinstance(stage, Stage):
+        return
+    if not all(isinstance(each, Stage) and not each.steps for each in others):
+        return
+    results = [buffers[port.buffer] for port in program.outputs]
+    if not all((b.home, b.number) == ("holder", n) for n, b in enumerate(results)):
+        return
+    tensors = {buffer.number: buffer.size for buffer in buffers if buffer.home == "arena"}
+    sample_bytes = maximum(sum(substitute(size, {name: 1}) for size in tensors.values()), 1)
     budget = max(machine.l3 + machine.threads * machine.l2, 2 * weight_bytes)
-    return Batch(name, maximum(budget // sample_bytes, max(machine.threads // 2, 1)))
+    most = maximum(budget // sample_bytes, max(machine.threads // 2, 1))
+    size, total, first, part = map(symbol, (name, "#batch", "#first", "#part"))
+    for number, buffer in enumerate(buffers):
+        if buffer.home in ("brought", "holder"):
+            skipped = first * substitute(buffer.size, {name: 1})
+            buffers[number] = replace(buffer, start=buffer.start + skipped)
+    body: list[Statement] = [
+        Assign({name: minimum(part, total - first)}),
+        replace(stage, reserves=[]),
+        Assign({"#first": first + size}),
+    ]
+    program.body[-1:] = [
+        replace(stage, steps=[]),
+        Assign({"#batch": size, "#first": 0, "#part": ceil_div(size, ceil_div(size, most))}),
+        Loop(total - first, body),
+        Assign({name: total, "#first": 0}),
+    ]

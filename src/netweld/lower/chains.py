@@ -13,7 +13,7 @@ from netweld.dims import ceil_div
 from netweld.lower.accesses import meet_by_pixel, pixel_step
 from netweld.lower.schedule.bands import plan_band, retiled, runs_of_pixels, suits_bands
 from netweld.lower.schedule.setting import Setting
-from netweld.lower.steps import count_users, kernel_of, merged
+from netweld.lower.steps import count_users, merged
 from netweld.program.kernels import Chain, Gemm, Kernel, Map, Reduce, Shuffle, Sliding
 from netweld.program.program import Step
 from netweld.program.roles import Access, accesses, with_views
@@ -34,7 +34,7 @@ def _works_by_pixel(kernel: Kernel) -> bool:
 class _Chainer:
     def __init__(self, setting: Setting, steps: list[Step], in_arena: Callable[[int], bool]):
         self.setting, self.memory, self.in_arena = setting, setting.memory, in_arena
-        self.accesses = {id(step): accesses(kernel_of(step)) for step in steps}
+        self.accesses = {id(step): accesses(step.kernel) for step in steps}
         self.users = count_users(steps, self.memory)
 
     def by_root(self, steps: Sequence[Step]) -> dict[int, list[tuple[int, Access]]]:
@@ -57,13 +57,13 @@ class _Chainer:
         return any(user == id(step) for uses in shared for user, _ in uses)
 
     def can_join(self, steps: Sequence[Step]) -> bool:
-        kernels = list(map(kernel_of, steps))
+        kernels = [step.kernel for step in steps]
         if len(steps) > _MAX_PARTS or not all(map(_works_by_pixel, kernels)):
             return False
         if runs_of_pixels(kernels) is None or any(step.chosen != 1 for step in steps):
             return False
         # Products that write one buffer, as the phases of a transposed convolution, never overlap.
-        products = {id(step) for step in steps if isinstance(step.work, Gemm)}
+        products = {id(step) for step in steps if isinstance(step.kernel, Gemm)}
         handed = [
             uses
             for uses in self.handed_on(steps).values()
@@ -84,7 +84,7 @@ class _Chainer:
         ]
 
     def joined(self, steps: Sequence[Step]) -> Step:
-        kernels = list(map(kernel_of, steps))
+        kernels = [step.kernel for step in steps]
         runs = runs_of_pixels(kernels)
         assert runs is not None
         band = plan_band(self.setting, kernels)

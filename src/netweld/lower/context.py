@@ -8,20 +8,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
-from netweld.dims import Dim, Size, bounds, symbols
-from netweld.errors import ModelError
+from netweld.dims import Dim, Size
 from netweld.graph.opsets import opset_of
 from netweld.graph.origins import origins
-from netweld.graph.query import Array, constant_array, constant_tensor, describe, input_at
+from netweld.graph.query import Array, constant_array, constant_tensor, input_at
 from netweld.lower import layouts
 from netweld.lower.channels import Channels, Pick, as_slice
-from netweld.lower.memory import Memory
-from netweld.lower.op import Item, Op, Work
+from netweld.lower.op import Op, Work
 from netweld.lower.schedule.loops import Shuffling
 from netweld.lower.schedule.setting import Setting
+from netweld.lower.symbols import NoKernel as NoKernel
+from netweld.lower.symbols import Symbols
+from netweld.lower.symbols import need as need
 from netweld.program.expression import Expr, constant, load, position, result, where
 from netweld.program.interpreter import computed
-from netweld.program.program import Guard
 from netweld.program.view import Shape, View
 from netweld.rounding import Rounding
 from netweld.shapes import Shapes
@@ -41,15 +41,6 @@ STORAGE = {
 _MAX_CONSTANT_TABLE = 1 << 22
 
 
-class NoKernel(Exception):
-    """This use of the op runs in NumPy instead."""
-
-
-def need(condition: object) -> None:
-    if not condition:
-        raise NoKernel
-
-
 @dataclass(frozen=True)
 class Opaque:
     """A value that only Python can read: a sequence, another element type, an unknown shape."""
@@ -60,28 +51,32 @@ class Opaque:
 Tensor = View | Channels | Opaque
 
 
-class Context:
-    """The state of lowering one graph. `node` is the one being lowered."""
-
-    node: ir.Node
+class Context(Symbols):
+    """The state of lowering one graph. `handed` has the buffers that outlast it."""
 
     def __init__(
-        self, setting: Setting, shapes: Shapes, opsets: dict[str, int], rounding: Rounding
+        self,
+        setting: Setting,
+        shapes: Shapes,
+        opsets: dict[str, int],
+        rounding: Rounding,
+        outer: "Context | None" = None,
     ) -> None:
-        self.setting, self.shapes, self.opsets, self.rounding = setting, shapes, opsets, rounding
-        self.memory: Memory = setting.memory
+        super().__init__(shapes, setting.memory, outer)
+        self.setting, self.opsets, self.rounding = setting, opsets, rounding
         self.lanes = setting.lanes
-        self.items: list[Item] = []
-        self.tensors: ChainMap[ir.Value, Tensor] = ChainMap()
-        self.known_symbols: set[str] = set()
-        self.first_own_buffer = len(self.memory.regions)
+        self.tensors: ChainMap[ir.Value, Tensor] = (
+            outer.tensors.new_child() if outer else ChainMap()
+        )
+        self.first_buffer = len(self.memory.regions)
+        self.handed: set[int] = set()
         self._made: dict[object, View] = {}
-        self._guards: set[tuple[Size, bool]] = set()
 
-    def nested(self) -> "Context":
-        inner = Context(self.setting, self.shapes, self.opsets, self.rounding)
-        inner.tensors, inner.node = self.tensors.new_child(), self.node
-        inner.known_symbols = set(self.known_symbols)
+    def nested(self, graph: ir.Graph) -> "Context":
+        if (shapes := self.shapes.within(graph)) is None:
+            raise NoKernel
+        inner = Context(self.setting, shapes, self.opsets, self.rounding, self)
+        inner.node = self.node
         return inner
 
     @property
@@ -92,9 +87,6 @@ class Context:
     def last_bit_counts(self) -> bool:
         """Whether the node must round as it is written."""
         return any(map(self.rounding.against_contraction, self.node.outputs))
-
-    def knows(self, sizes: Sequence[Size]) -> bool:
-        return all(isinstance(size, int) or symbols(size) <= self.known_symbols for size in sizes)
 
     def shape(self, value: ir.Value | None) -> Shape:
         shape = self.shapes.of(value).shape if value else None
@@ -151,6 +143,12 @@ class Context:
         tensor = self.tensors[value]
         if isinstance(tensor, Opaque):
             raise NoKernel
+        if isinstance(tensor, View) and value not in self.tensors.maps[0]:
+            # A subgraph may know more sizes to be equal than the graph that made the tensor.
+            shape, strides = (
+                tuple(map(self.shapes.resolve, x)) for x in (tensor.shape, tensor.strides)
+            )
+            tensor = self.tensors[value] = replace(tensor, shape=shape, strides=strides)
         return tensor
 
     def _from_nothing(self, value: ir.Value) -> View:
@@ -309,24 +307,9 @@ class Context:
         """A table with an entry per position of one axis of `shape`."""
         return load(along(self.table((shape[axis],), entry), axis, shape))
 
-    def require(self, size: Size, message: str, *, exact: bool = False) -> None:
-        """Have binding check that a size is not negative or, if `exact`, that it is zero."""
-        message = f"{describe(self.node)}: {message}"
-        low = bounds(size)[0]
-        if (
-            size == 0
-            or (size, exact) in self._guards
-            or (not exact and low is not None and low >= 0)
-        ):
-            return
-        if isinstance(size, int) and len(self.tensors.maps) == 1:
-            raise ModelError(message)
-        self._guards.add((size, exact))
-        self.items.append(Guard(size, exact, message))
-
-    def require_equal(self, left: Size, right: Size) -> None:
-        if left != right:
-            self.require(left - right, f"{left} must equal {right}", exact=True)
+    def generator(self) -> View:
+        """Two int64 that outlast the run: the seed of random ops, and the number of their draws."""
+        return self.memory.dense_view(self.memory.generator, "int64", (2,))
 
     def broadcast(self, view: View, shape: Shape) -> View:
         need(view.rank <= len(shape))

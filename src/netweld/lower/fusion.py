@@ -13,7 +13,6 @@ from netweld.lower.memory import Memory
 from netweld.lower.op import Item, Op, buffers_read, buffers_written
 from netweld.lower.schedule.convolution import Convolution
 from netweld.program.expression import Expr
-from netweld.program.program import Guard
 from netweld.program.quantized import simplified
 from netweld.program.view import View
 
@@ -21,15 +20,12 @@ from netweld.program.view import View
 _MAX_TERMS = 96
 
 
-def without_dead(
-    items: list[Item], results: Iterable[int], memory: Memory, kept: set[int]
-) -> list[Item]:
-    """`kept` holds the ids of steps that must run anyway, to give symbols their values."""
+def without_dead(items: list[Item], results: Iterable[int], memory: Memory) -> list[Item]:
     live = {memory.root(buffer)[0] for buffer in results}
     needed: list[Item] = []
     for item in reversed(items):
         written = {memory.root(buffer)[0] for buffer in buffers_written(item)}
-        if isinstance(item, Guard) or id(item) in kept or written & live:
+        if not isinstance(item, Op) or written & live:
             live.update(memory.root(buffer)[0] for buffer in buffers_read(item))
             needed.append(item)
     return needed[::-1]

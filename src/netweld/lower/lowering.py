@@ -1,20 +1,34 @@
 """`lower`: a cleaned graph becomes a `Program` and its packed weights."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 import onnx_ir as ir
 
 from netweld.dims import symbol_name
-from netweld.graph.query import Array
-from netweld.lower.batches import plan_batch
+from netweld.lower.batches import split_batch
 from netweld.lower.context import Context
+from netweld.lower.control import TRIPS, finished
+from netweld.lower.crossings import departure, take_inputs
 from netweld.lower.link import Linker
 from netweld.lower.memory import Memory
 from netweld.lower.quantized.codes import keep_codes
 from netweld.lower.schedule.setting import Setting
-from netweld.lower.walk import Walk
+from netweld.lower.walk import walk
 from netweld.program.machine import Machine
 from netweld.program.program import Program
+from netweld.program.weights import Pack, Weights
 from netweld.rounding import Rounding
 from netweld.shapes import Shapes, infer
+from netweld.shapes.inference import MayAssume
+
+
+@dataclass(frozen=True)
+class Lowered:
+    program: Program
+    weights: Weights
+    op_counts: dict[str, int]
+    numpy_ops: dict[str, int]
 
 
 def _expected_sizes(graph: ir.Graph, shapes: Shapes) -> dict[str, int]:
@@ -23,19 +37,31 @@ def _expected_sizes(graph: ir.Graph, shapes: Shapes) -> dict[str, int]:
     return {name: 1 for size in firsts if (name := symbol_name(size))}
 
 
-def lower(model: ir.Model, machine: Machine, *, winograd: bool) -> tuple[Program, Array]:
+def lower(
+    model: ir.Model,
+    machine: Machine,
+    *,
+    winograd: bool,
+    may_assume: MayAssume,
+    known: Sequence[Pack] = (),
+) -> Lowered:
+    """Weights that one of the `known` packs has are left there."""
     keep_codes(model.graph, machine.isa)
-    shapes = infer(model, assume_equal=True)
+    graph, shapes = model.graph, infer(model, assume_equal=True, may_assume=may_assume)
     memory = Memory(machine.isa.lanes)
-    setting = Setting(machine, memory, winograd, _expected_sizes(model.graph, shapes))
+    setting = Setting(machine, memory, winograd, _expected_sizes(graph, shapes))
     opsets = {"" if name == "ai.onnx" else name: n for name, n in model.opset_imports.items()}
-    walk = Walk(Context(setting, shapes, opsets, Rounding(model)))
-    walk.context.known_symbols.update(shapes.input_symbols)
-    inputs = [walk.arrival(value) for value in model.graph.inputs]
-    linker = Linker(setting)
-    body = linker.block(walk.block(model.graph))
-    buffers, weights = linker.buffers_and_weights()
-    counts = dict(linker.op_counts), dict(linker.numpy_ops)
-    program = Program(inputs, body, buffers, shapes.constraints, shapes.assumptions, *counts)
-    program.batch = plan_batch(model.graph, shapes, program, machine, weights.nbytes)
-    return program, weights
+    context = Context(setting, shapes, opsets, Rounding(model))
+    inputs, outputs = take_inputs(context, list(graph.inputs)), []
+    context.assign({TRIPS: 0})
+    walk(context, graph)
+    for value in graph.outputs:
+        context.node = value.producer() or ir.node("Identity", [], name=value.name)
+        outputs.append(departure(context, value))
+        context.handed.add(outputs[-1].buffer)
+    linker = Linker(setting, inputs, outputs)
+    body = linker.link(finished(context))
+    buffers, weights = linker.buffers_and_weights(known)
+    program = Program(inputs, body, outputs, buffers, setting.expected)
+    split_batch(program, graph, shapes, machine, weights.nbytes)
+    return Lowered(program, weights, dict(linker.op_counts), dict(linker.numpy_ops))

@@ -13,12 +13,17 @@ from netweld.program.view import ITEM_BYTES, Shape, View
 
 @dataclass
 class Region:
-    """`fill` writes a constant into its zeroed place; it runs only if that is still used."""
+    """`fill` writes a constant into its zeroed place; it runs only if that is still used.
+
+    A region lies `start` bytes into its `parent`. One with a `target` instead takes that buffer's
+    memory over, from `start` on.
+    """
 
     size: Size
     external: bool = False
     fill: Callable[[Array], None] | None = None
     parent: int | None = None
+    target: int | None = None
     start: Size = 0
     joined: bool = False
     block_step: Size = 0
@@ -30,6 +35,7 @@ class Memory:
         self.regions: list[Region] = []
         self._constants: dict[Hashable, View] = {}
         self._arrays: dict[int, Array] = {}
+        self.generator = self.add(Region(0, external=True))
 
     def add(self, region: Region) -> int:
         self.regions.append(region)
@@ -45,11 +51,17 @@ class Memory:
         external: bool = False,
         fill: Callable[[Array], None] | None = None,
     ) -> View:
-        """An `external` buffer is an array that Python brings."""
+        """An `external` buffer gets its memory from outside the graph, or from a subgraph."""
         view, elements = lay_out(dtype, shape, order, blocked, self.lanes)
         step = 0 if blocked is None else view.strides[blocked]
         region = Region(elements * ITEM_BYTES[dtype], external, fill, block_step=step)
         return replace(view, buffer=self.add(region))
+
+    def dense_view(self, buffer: int, dtype: str, shape: Shape) -> View:
+        """Says what an external buffer holds."""
+        view, elements = lay_out(dtype, shape)
+        self.regions[buffer].size = elements * ITEM_BYTES[dtype]
+        return replace(view, buffer=buffer)
 
     def packed(
         self,
@@ -109,7 +121,7 @@ class Memory:
 
     def is_movable(self, view: View) -> bool:
         region = self.regions[view.buffer]
-        return not region.external and region.fill is None
+        return not region.external and region.fill is None and region.target is None
 
     def join(self, first: View, size: Size, second: View) -> bool:
         """Make `second` follow the `size` elements of `first` in memory, if it can be done."""

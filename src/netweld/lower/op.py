@@ -2,13 +2,23 @@
 
 from dataclasses import dataclass
 from functools import singledispatch
-from typing import Annotated
+from typing import Annotated, TypeAlias
 
 from netweld.dims import Size
 from netweld.lower.schedule.setting import Setting
 from netweld.program.expression import Expr
 from netweld.program.kernels import Kernel
-from netweld.program.program import Guard, HostStep
+from netweld.program.program import (
+    Branch,
+    Guard,
+    HostStep,
+    Loop,
+    Measure,
+    Reserve,
+    Simple,
+    Swap,
+    nested,
+)
 from netweld.program.roles import Role, accesses
 from netweld.program.view import View
 
@@ -53,7 +63,7 @@ class Op:
     vector_axis: int | None = None
 
 
-Item = Op | HostStep | Guard
+Item: TypeAlias = "Op | Guard | Reserve | Simple | Branch[Item] | Loop[Item]"
 
 
 @singledispatch
@@ -66,13 +76,21 @@ def scheduled(op: Op, setting: Setting) -> list[Scheduled]:
     return scheduler(op.work, op, setting)
 
 
-def buffers_read(item: Item) -> set[int]:
+def _touched(item: Item, *, writes: bool) -> set[int]:
     if isinstance(item, Op):
-        return {access.view.buffer for access in accesses(item) if not access.writes}
-    return {port.buffer for port in item.inputs} if isinstance(item, HostStep) else set()
+        return {access.view.buffer for access in accesses(item) if access.writes == writes}
+    if isinstance(item, HostStep):
+        return {port.buffer for port in (item.outputs if writes else item.inputs) if port}
+    if isinstance(item, Measure) and not writes:
+        return {item.view.buffer}
+    if isinstance(item, Reserve) and writes:
+        return {item.buffer}
+    return {item.first, item.second} if isinstance(item, Swap) else set()
+
+
+def buffers_read(item: Item) -> set[int]:
+    return {buffer for inner in nested([item]) for buffer in _touched(inner, writes=False)}
 
 
 def buffers_written(item: Item) -> set[int]:
-    if isinstance(item, Op):
-        return {access.view.buffer for access in accesses(item) if access.writes}
-    return {port.buffer for port in item.outputs if port} if isinstance(item, HostStep) else set()
+    return {buffer for inner in nested([item]) for buffer in _touched(inner, writes=True)}

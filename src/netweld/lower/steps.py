@@ -10,17 +10,12 @@ from netweld.program.program import Step
 from netweld.program.roles import accesses
 
 
-def kernel_of(step: Step) -> Kernel:
-    assert isinstance(step.work, Kernel)
-    return step.work
-
-
 def count_users(steps: Sequence[Step], memory: Memory) -> Counter[int]:
     """How many of the steps touch each root buffer."""
     return Counter(
         root
         for step in steps
-        for root in {memory.root(access.view.buffer)[0] for access in accesses(kernel_of(step))}
+        for root in {memory.root(access.view.buffer)[0] for access in accesses(step.kernel)}
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from time import thread_time
@@ -12,15 +12,17 @@ import numpy as np
 
 from netweld.errors import InputError
 from netweld.pipeline import pickles
-from netweld.pipeline.cache import entry, keys
+from netweld.pipeline.cache import entry, keys, packs
 from netweld.pipeline.source import Source, snapshot
 from netweld.program.machine import Machine
-from netweld.program.program import Operator
+from netweld.program.script import Operator
+from netweld.program.weights import Pack
 from netweld.runtime import cores, host
-from netweld.runtime.executable import Artifact, Executable
-from netweld.runtime.host_steps import HostFunction
+from netweld.runtime.executable import Executable
 from netweld.runtime.native import LoadedCode
-from netweld.runtime.session import Session, Variant
+from netweld.runtime.numpy_steps import HostFunction
+from netweld.runtime.session import Session
+from netweld.runtime.variants import Variant
 
 if TYPE_CHECKING:
     from netweld.formats import ModelSource
@@ -49,19 +51,25 @@ class Recipe:
     isa: str | None
     winograd: bool
 
-    def build(self, variant: Variant, progress: Progress = _silent) -> Executable:
+    def build(
+        self, variant: Variant, known: Sequence[Pack] = (), progress: Progress = _silent
+    ) -> Executable:
         threads = cores.thread_count(self.threads)
         machine = host.host_machine(host.runnable_isa(self.isa), threads)
-        artifact = entry.load(self._key(machine, variant))
+        artifact = entry.load(self._key(machine, variant), known)
         if artifact is None:
             from netweld.pipeline.generate import assemble, generate
 
             progress("Reading the model")
-            generated = generate(
-                self.source.load(), machine, self.input_shapes, self.winograd, variant, progress
-            )
-            artifact = assemble(generated, machine, progress)
-            self._save(artifact, machine, variant)
+            model, options = self.source.load(), (self.input_shapes, self.winograd, variant)
+            # Keys are made now, because reading the model has found its data files.
+            family = keys.digest_of("packs", self.source.digest, machine.isa)
+            shared = [*known, *packs.of_family(family)]
+            generated = generate(model, machine, *options, progress, known=shared)
+            del model, shared
+            artifact = assemble(*generated, machine, progress)
+            if self.source.data_is_unchanged():
+                entry.save(self._key(machine, variant), family, artifact)
         return Executable(artifact, threads, cores.usable_cores(), _load_operator)
 
     def pickled(self) -> tuple[Any, ...]:
@@ -76,11 +84,6 @@ class Recipe:
     def _key(self, machine: Machine, variant: Variant) -> str:
         options = self.input_shapes, self.winograd, variant
         return keys.digest_of(keys.generator_digest(), self.source.digest, machine, options)
-
-    def _save(self, artifact: Artifact, machine: Machine, variant: Variant) -> None:
-        """The key is made again, because reading the model has found its data files."""
-        if self.source.data_is_unchanged():
-            entry.save(self._key(machine, variant), artifact)
 
 
 def _load_operator(operator: Operator) -> HostFunction:
@@ -103,7 +106,7 @@ def compile_model(
         raise InputError(f"winograd must be True or False, not {winograd!r}")
     shapes = _copied_shapes(input_shapes)
     recipe = Recipe(snapshot(model), threads, shapes, isa, bool(winograd))
-    return Session(recipe, recipe.build(Variant(), progress))
+    return Session(recipe, recipe.build(Variant(), progress=progress))
 
 
 def _copied_shapes(input_shapes: InputShapes | None) -> InputShapes | None:

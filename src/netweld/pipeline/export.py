@@ -8,13 +8,13 @@ from netweld import formats
 from netweld.codegen.features import least_isa
 from netweld.errors import InputError, NetweldError
 from netweld.export.files import MARK, library_files
+from netweld.export.library import library_of
 from netweld.export.names import chosen_name, derived_name
-from netweld.export.plan import plan_library
 from netweld.files import Content, write_together
-from netweld.pipeline.generate import generate, load_operator
+from netweld.pipeline.generate import generate
 from netweld.program.machine import Machine
 from netweld.runtime import cores, host
-from netweld.runtime.session import Variant
+from netweld.runtime.variants import Variant
 from netweld.shapes import InputShapes
 
 _COMMON_NAMES = ("Makefile", "example.c")
@@ -37,11 +37,10 @@ def export(
     machine = _machine(isa, threads)
     progress("Reading the model")
     model = formats.load(source)
-    generated = generate(model, machine, input_shapes, winograd, Variant(), progress)
-    plan = plan_library(generated.program, generated.weights, [*generated.modules], load_operator)
+    generated = generate(model, machine, input_shapes, winograd, Variant(), progress, assumes=False)
+    library = library_of(*generated, machine.isa)
     progress("Compiling")
-    kernels = generated.modules.values()
-    files = library_files(name, plan, kernels, least_isa(machine.isa, kernels))
+    files = library_files(name, library, least_isa(machine.isa, library.kernels))
     _write(folder, files)
     return [folder / file for file in files]
 

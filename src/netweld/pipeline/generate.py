@@ -1,38 +1,31 @@
 """The cold path of compiling: a model's way from its file to object code."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnx
 import onnx_ir as ir
 
 from netweld import convert, evaluate, shapes
-from netweld.codegen.emit import emit_program
-from netweld.codegen.pool import pool_module
+from netweld.codegen.emit import Emitter
+from netweld.codegen.runtime import runtime_module
+from netweld.codegen.script.assembler import Assembler
 from netweld.codegen.target import compile_object
 from netweld.errors import UnsupportedError
-from netweld.graph.query import Array
 from netweld.lower.lowering import lower
 from netweld.lower.refusal import completed
 from netweld.pipeline.compilers import compile_modules
 from netweld.program.machine import Machine, generic_isa
-from netweld.program.program import Operator, Program, Signature
+from netweld.program.program import Program
+from netweld.program.script import Interface, Operator, Signature
+from netweld.program.weights import Pack, Weights
 from netweld.rewrite import rewrite
 from netweld.rewrite.interface import overridable_initializers
 from netweld.runtime.executable import Artifact
-from netweld.runtime.host_steps import HostFunction
-from netweld.runtime.session import Variant
+from netweld.runtime.numpy_steps import HostFunction
+from netweld.runtime.variants import Variant
+from netweld.shapes.namesakes import namesakes, set_apart, strangers
 from netweld.shapes.scope import standard_opsets
-
-
-@dataclass(frozen=True)
-class Generated:
-    """`modules` is LLVM IR by symbol."""
-
-    program: Program
-    weights: Array
-    modules: dict[str, str]
 
 
 def _type_name(declared: ir.TypeProtocol | None, inferred: str | None) -> str:
@@ -68,7 +61,10 @@ def generate(
     winograd: bool,
     variant: Variant,
     progress: Callable[[str], None],
-) -> Generated:
+    *,
+    known: Sequence[Pack] = (),
+    assumes: bool = True,
+) -> tuple[Interface, Program, Weights]:
     shapes.set_input_shapes(model, input_shapes)
     if convert.needs_conversion(model):
         model = convert.to_onnx(model)
@@ -82,32 +78,48 @@ def generate(
         if value not in frozen:
             del graph.initializers[value.name or ""]
             value.const_value = None
-    fixed: dict[str | None, tuple[int, ...]] = dict(variant.shapes)
-    for value in graph.inputs:
-        value.shape = ir.Shape(fixed[value.name]) if value.name in fixed else value.shape
     inputs = [_signature(value) for value in graph.inputs if value not in defaults]
+    for axes in variant.apart:
+        set_apart(graph, axes)
+    for unrelated in strangers(graph):
+        set_apart(graph, unrelated)
     progress("Optimizing")
     try:
         rewrite(model, for_compiler=True)
         progress("Scheduling and packing weights")
-        program, weights = lower(model, machine, winograd=winograd)
+        lowered = lower(
+            model,
+            machine,
+            winograd=winograd,
+            may_assume=lambda assumption: assumes and str(assumption) not in variant.doubted,
+            known=known,
+        )
     except UnsupportedError as error:
         raise completed(error, graph, standard_opsets(model.opset_imports)) from None
     except MemoryError as error:
         raise UnsupportedError(f"there is not enough memory to compile: {error}") from None
-    program.input_signatures, program.overridable = inputs, overridable
-    program.output_signatures = [
+    outputs = [
         _signature(value, port.dtype, port.shape)
-        for value, port in zip(graph.outputs, program.body.results, strict=True)
+        for value, port in zip(graph.outputs, lowered.program.outputs, strict=True)
     ]
-    return Generated(program, weights, emit_program(program, machine.isa))
+    counts = lowered.op_counts, lowered.numpy_ops
+    interface = Interface(inputs, outputs, overridable, namesakes(graph), *counts)
+    return interface, lowered.program, lowered.weights
 
 
-def assemble(generated: Generated, machine: Machine, progress: Callable[[str], None]) -> Artifact:
-    kernels = compile_modules(generated.modules, machine.isa, machine.threads, progress)
+def assemble(
+    interface: Interface,
+    program: Program,
+    weights: Weights,
+    machine: Machine,
+    progress: Callable[[str], None],
+) -> Artifact:
+    emitter = Emitter(machine.isa)
+    script = Assembler(program, emitter, threaded=machine.threads > 1).script()
+    kernels = compile_modules(emitter.modules, machine.isa, machine.threads, progress)
     baseline = generic_isa(machine.isa.architecture)
-    pool = compile_object(pool_module(baseline), baseline)
-    return Artifact(generated.program, generated.weights, kernels, pool)
+    runtime = compile_object(runtime_module(baseline), baseline)
+    return Artifact(interface, script, weights, list(kernels.values()), runtime)
 
 
 def load_operator(operator: Operator) -> HostFunction:

@@ -1,49 +1,31 @@
-"""A compiled program to and from JSON. Only the classes named here can be built from a file."""
+"""A script to and from JSON. Only the classes of `script.py` can be built from a file."""
 
 import base64
 import json
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 from netweld import dims
-from netweld.program import program, view
+from netweld.program import script
 
 _CLASSES = {
-    kind.__name__: kind
-    for kind in (
-        view.View,
-        program.Address,
-        program.Batch,
-        program.Block,
-        program.Branch,
-        program.Buffer,
-        program.Call,
-        program.Guard,
-        program.HostStep,
-        program.Operator,
-        program.Port,
-        program.Program,
-        program.Signature,
-        program.Stage,
-        program.Step,
-        program.Table,
-    )
+    name: kind
+    for name, kind in vars(script).items()
+    if isinstance(kind, type) and is_dataclass(kind)
 }
 
 
-def dumps(compiled: program.Program) -> bytes:
-    """Formulas are listed once, since a few of them stand in thousands of places."""
+def dumps(content: object) -> bytes:
+    """Formulas are listed once, since a few of them stand in many places."""
     formulas: dict[dims.Dim, int] = {}
 
     def encode(item: Any) -> Any:
         if isinstance(item, dims.Dim):
             return {"Dim": formulas.setdefault(item, len(formulas))}
-        if isinstance(item, dims.Constraint):
-            return {"Constraint": item.to_json()}
         if isinstance(item, bytes):
             return {"bytes": base64.b64encode(item).decode()}
         if isinstance(item, dict):
-            return {"dict": list(item.items())}
+            return {"dict": [[key, encode(value)] for key, value in item.items()]}
         if isinstance(item, tuple):
             return {"tuple": list(map(encode, item))}
         if isinstance(item, list):
@@ -52,16 +34,15 @@ def dumps(compiled: program.Program) -> bytes:
             return {type(item).__name__: [encode(getattr(item, f.name)) for f in fields(item)]}
         return item
 
-    body = json.dumps(encode(compiled), separators=(",", ":"))
+    body = json.dumps(encode(content), separators=(",", ":"))
     return f"{json.dumps(list(map(dims.to_json, formulas)))}\n{body}".encode()
 
 
-def loads(data: bytes) -> program.Program:
+def loads(data: bytes) -> Any:
     listing, body = data.split(b"\n")
     formulas = list(map(dims.from_json, json.loads(listing)))
     readers: dict[str, Any] = {
         "Dim": formulas.__getitem__,
-        "Constraint": dims.Constraint.from_json,
         "bytes": base64.b64decode,
         "dict": dict,
         "tuple": tuple,
@@ -71,5 +52,4 @@ def loads(data: bytes) -> program.Program:
         ((kind, content),) = tagged.items()
         return readers[kind](content) if kind in readers else _CLASSES[kind](*content)
 
-    compiled: program.Program = json.loads(body, object_hook=decode)
-    return compiled
+    return json.loads(body, object_hook=decode)

@@ -1,14 +1,16 @@
-"""The whole program: stages of native calls, with whatever needs Python between them."""
+"""A lowered model: stages of kernels, and the statements that decide their sizes and order."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Generic, Literal, TypeAlias, TypeVar
 
 from netweld.dims import Constraint, Size
 from netweld.program.kernels import Kernel
+from netweld.program.script import Operator
 from netweld.program.view import Shape, View
 
-# A call finds its memory through a table of base addresses. A stage's own arrays follow these.
-STATUS_BASE, WEIGHTS_BASE, ARENA_BASE, FIRST_ARRAY_BASE = range(4)
+Item = TypeVar("Item")
+Home = Literal["weights", "arena", "holder", "brought", "generator"]
 
 # Scratch memory starts with a word that names what it holds, reset to -1 before each step.
 SCRATCH_HEADER_BYTES = 64
@@ -16,51 +18,67 @@ SCRATCH_HEADER_BYTES = 64
 
 @dataclass(frozen=True)
 class Buffer:
-    """`home` is `weights`, `arena`, or `array` for what outlives one native call.
+    """Lies `start` bytes into something of its `home`, which `number` picks.
 
-    A buffer with a `parent` is the part of it from `start` on; for weights, `start` is the place
-    among them. Sizes are in bytes. `block_step` is the stride of its blocks, if it has any.
+    - `weights`: a pack.
+    - `arena`: a place that lasts for one stage. It has `size` bytes, and blocks `block_step` apart.
+    - `holder`: memory that outlasts a stage. The first holders are those of the model's outputs.
+    - `brought`: an input, or a result of NumPy.
+    - `generator`: the state of random ops.
     """
 
-    size: Size
-    home: str
-    parent: int | None = None
+    home: Home
+    number: int
     start: Size = 0
+    size: Size = 0
     block_step: Size = 0
 
 
 @dataclass(frozen=True)
-class Address:
-    buffer: int
-    offset: Size
-
-
-@dataclass(frozen=True)
-class Call:
-    """A generated kernel with its arguments."""
-
-    symbol: str
-    arguments: tuple[Size | Address, ...]
-    tasks: Size
-    scratch: Size
-
-
-@dataclass
 class Step:
-    """Code generation turns the `Kernel` into a `Call`. It is skipped where `chosen` is 0."""
+    """It is skipped where `chosen` is 0."""
 
     op: str
     algorithm: str
     origins: tuple[str, ...]
     flops: Size
     cycles: Size
-    work: Kernel | Call
+    kernel: Kernel
     chosen: Size = 1
 
 
 @dataclass(frozen=True)
+class Guard:
+    """The run stops unless the condition holds. The sizes in `message` show as numbers."""
+
+    condition: Constraint
+    message: tuple[str | Size, ...]
+
+
+@dataclass(frozen=True)
+class Reserve:
+    """Gives the buffer's holder `size` bytes, of which the first `kept` stay as they are."""
+
+    buffer: int
+    size: Size
+    kept: Size = 0
+
+
+@dataclass
+class Stage:
+    """Steps between which no size changes, so that one arena is laid out for them all."""
+
+    guards: list[Guard] = field(default_factory=list)
+    reserves: list[Reserve] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Port:
-    """A value as Python sees it. Without a view, it is whatever object the buffer holds."""
+    """A value that crosses to or from the caller or NumPy. Without a view, only Python reads it.
+
+    The shape of one that comes in is all new symbols, which its arrival defines.
+    """
 
     name: str
     dtype: str | None
@@ -70,104 +88,81 @@ class Port:
 
 
 @dataclass(frozen=True)
-class Table:
-    """A small tensor that a function of `tables.py` computes from sizes."""
-
-    function: str
-    arguments: tuple[Size | float | str, ...]
-
-
-@dataclass(frozen=True)
-class Operator:
-    """A serialized ONNX node, for the reference evaluator."""
-
-    node: bytes
-    opsets: dict[str, int]
-
-
-@dataclass
-class Block:
-    stages: list["Stage"]
-    results: list[Port]
-
-
-@dataclass(frozen=True)
-class Branch:
-    chosen: Block
-    otherwise: Block
-
-
-@dataclass
 class HostStep:
-    """Work done in Python. Symbols first seen in its outputs' shapes take their values there."""
+    """An op that NumPy computes. Without a name, it only makes a constant or passes a value on."""
 
     op: str
-    label: str
     origins: tuple[str, ...]
-    work: Table | Operator | Branch
+    operator: Operator
     inputs: list[Port]
     outputs: list[Port | None]
-    at_binding: bool = False
 
 
 @dataclass(frozen=True)
-class Guard:
-    """`size` must be zero or, unless `exact`, positive; `message` says what is wrong otherwise."""
-
-    size: Size
-    exact: bool
-    message: str
-
-
-@dataclass
-class Stage:
-    """What is `prepared` once per set of sizes; then one native call and one host step."""
-
-    prepared: list[Guard | HostStep] = field(default_factory=list)
-    steps: list[Step] = field(default_factory=list)
-    host: HostStep | None = None
-    allocates: list[int] = field(default_factory=list)
-    releases: list[int] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Signature:
-    """An input or output as callers are told of it."""
-
-    name: str
-    type: str
-    shape: list[int | str | None] | None
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Every input and output starts with `symbol`, and a run takes `most` samples at a time."""
+class Measure:
+    """Gives a symbol the value of the view's first element, which is never above `most`."""
 
     symbol: str
-    most: Size
+    view: View
+    most: Size | None = None
+
+
+@dataclass(frozen=True)
+class Assign:
+    """Gives symbols their values, all at once."""
+
+    values: dict[str, Size]
+
+
+@dataclass(frozen=True)
+class Assume:
+    """What follows is right only for sizes that meet these. Others need a variant."""
+
+    constraints: list[Constraint]
+
+
+@dataclass(frozen=True)
+class Swap:
+    """Two buffers trade their memory."""
+
+    first: int
+    second: int
+
+
+@dataclass(frozen=True)
+class Branch(Generic[Item]):
+    condition: Size
+    chosen: list[Item]
+    otherwise: list[Item]
+
+
+@dataclass(frozen=True)
+class Loop(Generic[Item]):
+    """Repeats the body for as long as the condition is not 0."""
+
+    condition: Size
+    body: list[Item]
+
+
+Simple: TypeAlias = HostStep | Measure | Assign | Assume | Swap
+Statement: TypeAlias = "Stage | Simple | Branch[Statement] | Loop[Statement]"
 
 
 @dataclass
 class Program:
-    """Runs on inputs that meet `constraints`, and is right where `assumptions` hold too."""
-
     inputs: list[Port]
-    body: Block
+    body: list[Statement]
+    outputs: list[Port]
     buffers: list[Buffer]
-    constraints: list[Constraint]
-    assumptions: list[Constraint]
-    op_counts: dict[str, int]
-    numpy_ops: dict[str, int]
-    input_signatures: list[Signature] = field(default_factory=list)
-    output_signatures: list[Signature] = field(default_factory=list)
-    overridable: list[Signature] = field(default_factory=list)
-    batch: Batch | None = None
+    # The sizes for which it is tuned. Symbols that are not here are lengths.
+    expected: dict[str, int]
 
-    def stages(self) -> Iterator[Stage]:
-        """Every stage, those inside branches too."""
-        pending = [self.body]
-        while pending:
-            for stage in pending.pop().stages:
-                yield stage
-                if stage.host and isinstance(stage.host.work, Branch):
-                    pending += (stage.host.work.chosen, stage.host.work.otherwise)
+
+def nested(items: list[Item]) -> Iterator[Item]:
+    """Each item, followed by those inside it."""
+    for item in items:
+        yield item
+        if isinstance(item, Branch):
+            yield from nested([*item.chosen, *item.otherwise])
+        elif isinstance(item, Loop):
+            yield from nested(item.body)

@@ -1,240 +1,221 @@
-"""One compiled program, loaded and ready to be run from any number of threads."""
+"""One compiled script, loaded and ready to be run from any number of threads."""
 
-import ctypes
-import math
+import os
 import struct
 import time
+from array import array
 from collections.abc import Callable
+from ctypes import addressof, c_char
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from netweld.dims import Evaluator
+from netweld.dims import evaluate, symbols
 from netweld.errors import InputError
-from netweld.program.arrays import Array, aligned_bytes
-from netweld.program.program import (
-    FIRST_ARRAY_BASE,
-    Batch,
-    Block,
-    Branch,
-    HostStep,
-    Port,
-    Program,
-    Stage,
-    Step,
-)
-from netweld.runtime.binding import BoundCalls, bind_calls, checked_bytes
-from netweld.runtime.host_steps import Arrays, HostSteps, OperatorLoader
-from netweld.runtime.native import LoadedCode, address_of, process_pool
-from netweld.runtime.ports import Layout
-from netweld.runtime.recent import Recent
+from netweld.program import script
+from netweld.program.arrays import LINE_BYTES, Array
+from netweld.program.script import Holder, KernelStep, NumpyStep, Outputs, Slot, Status
+from netweld.program.weights import Weights
+from netweld.runtime.feeds import typed
+from netweld.runtime.native import Frame, LoadedCode, address_of, process_runtime
+from netweld.runtime.numpy_steps import NumpySteps, OperatorLoader
+from netweld.runtime.transfers import Objects, as_declared, copied, fetch, send
 
-Observer = Callable[[Step | HostStep, float, int], None]
+Observer = Callable[[KernelStep | NumpyStep, float, int], None]
+# Memory for results, by its address: an array, and where in it the address is.
+_Lent = dict[int, tuple[Array, int]]
 
-_BINDINGS_PER_STAGE = 32
-# Python sees Ctrl-C only between native calls, so a run far longer than usual takes several.
-_CYCLES_PER_CALL = 10**9
-_WIDTH_WORD = 2
+# Plain integers, since every run reads them and an enum's members are slow.
+_FAILED, _NEXT, _LENT, _ROOM = map(int, (Slot.FAILED, Slot.NEXT, Holder.LENT, Holder.ROOM))
+_DONE, _FOR_OUTPUTS = int(Status.DONE), int(Status.PAUSED_FOR_OUTPUTS)
+_BYTE, _first_byte = np.dtype(np.uint8), c_char.from_buffer
 
 
 @dataclass(frozen=True)
 class Artifact:
-    """All that compiling makes. `pool` is the object code of the table walker and its threads."""
+    """All that compiling makes. `runtime` and `kernels` are object code."""
 
-    program: Program
-    weights: Array
-    kernels: dict[str, bytes]
-    pool: bytes
+    interface: script.Interface
+    script: script.Script
+    weights: Weights
+    kernels: list[bytes]
+    runtime: bytes
 
 
-@dataclass(frozen=True, slots=True)
-class _Binding:
-    """`stretches` are the native calls, as the address of a first row and a number of rows."""
+class OtherFeeds(Exception):
+    """The feeds are not just this script's inputs."""
 
-    sizes: dict[str, int]
-    value: Evaluator
-    prepared: Arrays
-    allocations: dict[int, int]
-    calls: BoundCalls
-    stretches: list[tuple[int, int]]
-    pack_bases: Callable[..., bytes]
-    threads: int
-    arena_bytes: int
-    results: list[tuple[Port, Layout | None]]
+
+class WrongAssumptions(Exception):
+    """The arguments name the assumptions that the feeds' sizes break."""
+
+
+class WrongSize(Exception):
+    """The sizes break a constraint."""
 
 
 class Executable:
     def __init__(self, artifact: Artifact, threads: int, cores: int, load: OperatorLoader) -> None:
-        self.program, self.weights = artifact.program, artifact.weights
-        self.symbols = {symbol: number for number, symbol in enumerate(artifact.kernels)}
+        self.interface, self.script = artifact.interface, artifact.script
+        self.weights = artifact.weights
+        self.generator = array("q", os.urandom(8) + bytes(8))
         self._threads, self._cores = threads, cores
-        self._host = HostSteps(self.program, self.weights, load)
-        self._pool = process_pool(artifact.pool)
-        self._code = LoadedCode(artifact.kernels.values())
-        addresses = list(map(self._code.address, self.symbols))
-        self._kernels = struct.pack(f"{len(addresses)}P", *addresses)
-        self._bindings: dict[int, Recent[tuple[int, ...], _Binding]] = {
-            id(stage): Recent(_BINDINGS_PER_STAGE) for stage in self.program.stages()
-        }
-        self._parts: Recent[tuple[int, ...], int] = Recent(_BINDINGS_PER_STAGE)
-        self._weights_address = address_of(self.weights)
-        self._arenas: list[tuple[Array, int]] = []
+        self._numpy = NumpySteps(self.weights.packs, load)
+        self._runtime = process_runtime(artifact.runtime)
+        self._code = LoadedCode(artifact.kernels)
+        self._instructions = array("i", self.script.code)
+        self._kernels = array("Q", map(self._code.address, self.script.kernels))
+        self._frames: list[Frame] = []
+        inputs, outputs = self.script.inputs, self.script.outputs
+        self._inputs = [(each.name, _plain_type(each), each.rank, each) for each in inputs]
+        self._begin = struct.Struct(f"{len(Slot) - _FAILED + _slots(inputs)}q").pack_into
+        self._outputs = [
+            (each.slot, each.slot + _slots([each]), np.dtype(each.storage), each)
+            for each in outputs
+        ]
 
-    def run(self, arrays: Arrays, sizes: dict[str, int], observe: Observer | None) -> list[Any]:
-        """The caller gets memory that nothing else refers to. `arrays` is used up."""
-        batch = self.program.batch
-        if batch and sizes[batch.symbol] > 1 and (most := self._part_size(batch, sizes)):
-            return self._in_parts(arrays, sizes, observe, batch.symbol, most)
-        return self._whole(arrays, sizes, observe)
+    def _new_frame(self) -> Frame:
+        frame = Frame(self.script.frame, self._runtime)
+        slots, tables = frame.slots, (self._instructions, self._kernels, self.generator)
+        for slot, table in zip((Slot.CODE, Slot.KERNELS, Slot.GENERATOR), tables, strict=True):
+            slots[slot] = table.buffer_info()[0]
+        for place, pack in enumerate(self.weights.packs, self.script.first_pack):
+            slots[place] = address_of(pack.data)
+        slots[Slot.THREADS] = self._threads
+        return frame
 
-    def _part_size(self, batch: Batch, sizes: dict[str, int]) -> int:
-        """0 if the batch runs whole."""
-        key, count = tuple(sizes.values()), sizes[batch.symbol]
-        most = self._parts.get(key) or self._parts.add(key, Evaluator(sizes)(batch.most))
-        return 0 if count <= most else math.ceil(count / math.ceil(count / most))
+    def run(self, feeds: dict[str, Any], observe: Observer | None) -> list[Any]:
+        """The caller gets memory that nothing else refers to."""
+        if len(feeds) != len(self._inputs):
+            raise OtherFeeds
+        words = [0, 0 if observe else script.CYCLES_PER_CALL, script.TEAM_NOT_ASKED, 0]
+        objects: Objects = {}
+        for name, dtype, rank, transfer in self._inputs:
+            if name not in feeds:
+                raise OtherFeeds
+            given = feeds[name]
+            if type(given) is np.ndarray and given.dtype is dtype and given.ndim == rank:
+                try:
+                    words.append(addressof(_first_byte(given)))  # type: ignore[arg-type]
+                    words += given.shape
+                    continue
+                except (TypeError, ValueError):
+                    pass  # it is strided, read-only or empty
+            words += send(transfer, typed(transfer, given), objects, f"input {name!r}")
+        try:
+            frame = self._frames.pop()
+        except IndexError:
+            frame = self._new_frame()
+        status = _DONE
+        lent: _Lent = {}
+        try:
+            self._begin(frame.slots, 8 * _FAILED, *words)
+            status = self._follow(frame, lent, objects, observe)
+            return self._results(frame.slots, lent, objects)
+        finally:
+            if status == _DONE:
+                self._frames.append(frame)
+            else:
+                self._frames.clear()
 
-    def _in_parts(
-        self, arrays: Arrays, sizes: dict[str, int], observe: Observer | None, name: str, most: int
-    ) -> list[Any]:
-        count = sizes[name]
-        outputs: list[Array] = []
-        for first in range(0, count, most):
-            part = slice(first, min(first + most, count))
-            feeds = {buffer: array[part] for buffer, array in arrays.items()}
-            results = self._whole(feeds, sizes | {name: part.stop - first}, observe)
-            outputs = outputs or [np.empty((count, *x.shape[1:]), x.dtype) for x in results]
-            for output, result in zip(outputs, results, strict=True):
-                output[part] = result
-        return outputs
+    def _follow(self, frame: Frame, lent: _Lent, objects: Objects, observe: Observer | None) -> int:
+        """Goes from pause to pause, and gives how the run has ended."""
+        runtime, slots, notes = self._runtime, frame.slots, self.script.notes
+        resume, has_asked, team = runtime.run, False, None
+        if observe:
+            resume = _Stopwatch(self.script, frame, resume, observe)
+        try:
+            while status := resume(frame.address):
+                if status == _FOR_OUTPUTS:
+                    _lend(notes[slots[_NEXT] - 1], slots, lent)  # type: ignore[arg-type]
+                elif status == Status.PAUSED_FOR_TEAM:
+                    has_asked = True
+                    team = runtime.borrow(self._threads, self._cores)
+                    slots[Slot.TEAM] = team or script.NO_TEAM
+                elif status == Status.PAUSED_FOR_NUMPY:
+                    self._compute(slots, objects, observe)
+                elif status == Status.DONE_IN_EXCESS:
+                    break
+                elif status != Status.PAUSED_FOR_TIME:
+                    raise _failure(status, notes.get(slots[_NEXT] - 1), slots)
+        finally:
+            if has_asked:
+                runtime.give_back(self._threads, team)
+        return int(status)
 
-    def _whole(self, arrays: Arrays, sizes: dict[str, int], observe: Observer | None) -> list[Any]:
-        own: dict[int, int] = {}
+    def _compute(self, slots: "array[int]", objects: Objects, observe: Observer | None) -> None:
+        step, start = self.script.notes[slots[_NEXT] - 1], time.perf_counter()
+        assert isinstance(step, NumpyStep)
+        self._numpy.compute(step, slots, objects)
+        if observe and step.op:
+            observe(step, time.perf_counter() - start, 0)
+
+    def _results(self, slots: "array[int]", lent: _Lent, objects: Objects) -> list[Any]:
         results = []
-        for port, layout in self._block(self.program.body, sizes, arrays, own, observe):
-            result = self._host.read(port, layout, arrays)
-            whole = layout and own.pop(layout.root, None) == layout.bytes
-            results.append(result if whole else _copied(result))
+        for first, end, storage, transfer in self._outputs:
+            if transfer.storage is None:
+                results.append(copied(objects[transfer.key]))
+            elif place := lent.pop(slots[first], None):
+                result = np.ndarray(slots[first + 1 : end].tolist(), storage, *place)
+                results.append(as_declared(transfer, result))
+            else:
+                results.append(fetch(transfer, slots[first:end].tolist(), objects))
         return results
 
-    def _block(
-        self,
-        block: Block,
-        sizes: dict[str, int],
-        arrays: Arrays,
-        own: dict[int, int],
-        observe: Observer | None,
-    ) -> list[tuple[Port, Layout | None]]:
-        """Gives the places of the results. `own` gains the size of each buffer allocated."""
-        for stage in block.stages:
-            bindings, key = self._bindings[id(stage)], tuple(sizes.values())
-            binding = bindings.get(key) or bindings.add(
-                key, self._bind(block, stage, dict(sizes), arrays)
-            )
-            sizes = binding.sizes
-            arrays.update(binding.prepared)
-            own.update(binding.allocations)
-            for buffer, size in binding.allocations.items():
-                arrays[buffer] = aligned_bytes(size)
-            if binding.stretches:
-                self._call(binding, arrays, observe)
-            if stage.host is not None:
-                sizes = dict(sizes)
-                results = self._on_host(stage.host, binding, arrays, observe)
-                self._host.store(stage.host, results, sizes, arrays)
-            for buffer in stage.releases:
-                del arrays[buffer]
-        return binding.results
 
-    def _bind(self, block: Block, stage: Stage, sizes: dict[str, int], arrays: Arrays) -> _Binding:
-        prepared = self._host.prepare(stage, sizes, arrays)
-        value, buffers = Evaluator(sizes), self.program.buffers
-        allocations = {n: checked_bytes(value(buffers[n].size)) for n in stage.allocates}
-        calls = bind_calls(stage, buffers, self.symbols, value, self._threads)
-        shared = any(calls.table[word + _WIDTH_WORD] > 1 for _, word in calls.rows)
-        results = block.results if stage is block.stages[-1] else []
-        return _Binding(
-            sizes,
-            value,
-            prepared,
-            allocations,
-            calls,
-            _stretches(calls, value),
-            struct.Struct(f"{FIRST_ARRAY_BASE + len(calls.arrays)}P").pack,
-            self._threads if shared else 1,
-            calls.arena_bytes + calls.scratch_stride * self._threads,
-            [(port, self._host.layout(port, value)) for port in results],
+class _Stopwatch:
+    """Resumes a run that pauses after every step, and reports each one's time."""
+
+    def __init__(
+        self, followed: script.Script, frame: Frame, run: Callable[[int], int], observe: Observer
+    ) -> None:
+        self._script, self._slots, self._run, self._observe = followed, frame.slots, run, observe
+
+    def __call__(self, address: int) -> int:
+        start = time.perf_counter()
+        status = self._run(address)
+        seconds, step = time.perf_counter() - start, self._script.notes.get(self._slots[_NEXT] - 1)
+        if status == Status.PAUSED_FOR_TIME and isinstance(step, KernelStep):
+            variables = self._script.variables
+            sizes = {name: self._slots[variables[name]] for name in symbols(step.flops)}
+            self._observe(step, seconds, evaluate(step.flops, sizes))
+        return status
+
+
+def _plain_type(transfer: script.Transfer) -> np.dtype[Any] | None:
+    """The type of a feed that kernels can read as it is."""
+    return (
+        np.dtype(transfer.dtype) if transfer.dtype and transfer.dtype == transfer.storage else None
+    )
+
+
+def _slots(transfers: list[script.Transfer]) -> int:
+    return sum(1 + (each.rank or 0) for each in transfers)
+
+
+def _lend(outputs: Outputs, slots: "array[int]", lent: _Lent) -> None:
+    for holder, size in outputs.sizes:
+        room = slots[holder + _ROOM] = slots[size]
+        memory = np.empty(room + LINE_BYTES, _BYTE)
+        start = addressof(_first_byte(memory))  # type: ignore[arg-type]
+        skipped = -start % LINE_BYTES
+        slots[holder + _LENT] = start + skipped
+        lent[start + skipped] = memory, skipped
+
+
+def _failure(status: int, note: script.Note | None, slots: "array[int]") -> Exception:
+    if isinstance(note, script.Assumptions):
+        return WrongAssumptions(*(name for name, slot in note.slots.items() if slots[slot]))
+    if isinstance(note, script.Refusal):
+        number = "{:,}" if status == Status.TOO_LARGE else "{}"
+        parts = (
+            part if isinstance(part, str) else number.format(slots[part]) for part in note.message
         )
-
-    def _on_host(
-        self, step: HostStep, binding: _Binding, arrays: Arrays, observe: Observer | None
-    ) -> list[Any]:
-        host = self._host
-        if not isinstance(step.work, Branch):
-            start = time.perf_counter()
-            results = host.compute(step, arrays, binding.value)
-            if observe:
-                observe(step, time.perf_counter() - start, 0)
-            return results
-        condition = host.read(step.inputs[0], host.layout(step.inputs[0], binding.value), arrays)
-        if np.size(condition) != 1:
-            raise InputError(f"the condition of {step.label} must have one element")
-        block, inner = step.work.chosen if condition.item() else step.work.otherwise, dict(arrays)
-        places = self._block(block, binding.sizes, inner, {}, observe)
-        return [host.read(port, layout, inner) for port, layout in places]
-
-    def _arena(self, size: int) -> tuple[Array, int]:
-        """With its address. A run has it to itself."""
-        try:
-            if len((arena := self._arenas.pop())[0]) >= size:
-                return arena
-            del arena
-        except IndexError:
-            pass
-        memory = aligned_bytes(size)
-        return memory, memory.ctypes.data
-
-    def _call(self, binding: _Binding, arrays: Arrays, observe: Observer | None) -> None:
-        calls, pool, status = binding.calls, self._pool, ctypes.c_size_t(0)
-        arena = _, start = self._arena(binding.arena_bytes)
-        addresses = [ctypes.addressof(status), self._weights_address, start]
-        for buffer in calls.arrays:
-            addresses.append(address_of(arrays.get(buffer, self.weights)))
-        bases = binding.pack_bases(*addresses)
-        rest = self._kernels, bases, start + calls.arena_bytes, calls.scratch_stride
-        table, team = binding.stretches[0][0], None
-        try:
-            team = pool.borrow(binding.threads, self._cores)
-            if observe is None:
-                for address, rows in binding.stretches:
-                    pool.walk(team, address, rows, *rest)
-            else:
-                for step, word in calls.rows:
-                    began = time.perf_counter()
-                    pool.walk(team, table + 8 * word, 1, *rest)
-                    observe(step, time.perf_counter() - began, binding.value(step.flops))
-        finally:
-            pool.give_back(binding.threads, team)
-            self._arenas.append(arena)
-        if status.value:
-            failed = [step for step, word in calls.rows if table + 8 * word < status.value][-1]
-            nodes = ", ".join(map(repr, failed.origins))
-            raise InputError(f"an index is out of range in {failed.op} (from node {nodes})")
-
-
-def _stretches(calls: BoundCalls, value: Evaluator) -> list[tuple[int, int]]:
-    table, cycles = calls.table.ctypes.data, _CYCLES_PER_CALL
-    stretches: list[tuple[int, int]] = []
-    for step, word in calls.rows:
-        if cycles >= _CYCLES_PER_CALL:
-            stretches.append((table + 8 * word, 0))
-            cycles = 0
-        stretches[-1] = stretches[-1][0], stretches[-1][1] + 1
-        cycles += value(step.cycles)
-    return stretches
-
-
-def _copied(result: Any) -> Any:
-    if isinstance(result, list):
-        return list(map(_copied, result))
-    return np.array(result, order="C") if isinstance(result, np.ndarray) else result
+        return (WrongSize if status == Status.WRONG_SIZE else InputError)("".join(parts))
+    if isinstance(note, KernelStep):
+        nodes = ", ".join(map(repr, note.origins))
+        return InputError(f"an index is out of range in {note.op} (from node {nodes})")
+    if status == Status.NO_MEMORY:
+        return MemoryError("the system has refused to give more")
+    return InputError("the sizes of this input lead to a tensor far past the limit")

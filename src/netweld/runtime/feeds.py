@@ -6,26 +6,27 @@ from typing import Any
 import numpy as np
 
 from netweld.errors import InputError
-from netweld.program.program import Port, Program
-from netweld.runtime.ports import describe_sizes, receive
+from netweld.program.script import Interface, Transfer
 
 
 def _listed(names: Sequence[str]) -> str:
     return ", ".join(map(repr, names)) or "none"
 
 
-def check_names(program: Program, feeds: Mapping[str, Any]) -> None:
-    required = [signature.name for signature in program.input_signatures]
-    known = [*required, *(signature.name for signature in program.overridable)]
+def completed(interface: Interface, feeds: Mapping[str, Any]) -> dict[str, Any]:
+    """With None for each optional input that is left out."""
+    required = [signature.name for signature in interface.inputs]
+    known = {*required, *(signature.name for signature in interface.overridable)}
     for name in feeds:
         if name not in known:
             raise InputError(f"the model has no input {name!r}; its inputs are {_listed(required)}")
-    for signature in program.input_signatures:
+    for signature in interface.inputs:
         if signature.name not in feeds and not signature.type.startswith("optional"):
             raise InputError(f"input {signature.name!r} is missing")
+    return {**dict.fromkeys(required), **feeds}
 
 
-def _typed(port: Port, given: Any) -> Any:
+def typed(port: Transfer, given: Any) -> Any:
     if port.dtype is None:
         return given
     if isinstance(given, list | tuple | int | float):
@@ -40,26 +41,3 @@ def _typed(port: Port, given: Any) -> Any:
     if array.dtype.name != port.dtype and not is_text:
         raise InputError(f"input {port.name!r} is {array.dtype.name}, but must be {port.dtype}")
     return array.astype(object) if is_text else array
-
-
-def take_feeds(program: Program, feeds: Mapping[str, Any]) -> tuple[dict[int, Any], dict[str, int]]:
-    """The inputs by buffer, and the values of their symbols."""
-    arrays: dict[int, Any] = {}
-    sizes: dict[str, int] = {}
-    for port in program.inputs:
-        given = _typed(port, feeds.get(port.name))
-        arrays[port.buffer] = receive(port, given, sizes, f"input {port.name!r}")
-    return arrays, sizes
-
-
-def meets_assumptions(program: Program, sizes: Mapping[str, int]) -> bool:
-    """Sizes that break a constraint are an error; but constraints rest on the assumptions."""
-    if not all(assumption.holds(sizes) for assumption in program.assumptions):
-        return False
-    for constraint in program.constraints:
-        if not constraint.holds(sizes):
-            origin = f" (for {constraint.origin})" if constraint.origin else ""
-            raise InputError(
-                f"{constraint}{origin}, but {describe_sizes(sizes, constraint.symbols)}"
-            )
-    return True

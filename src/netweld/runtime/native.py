@@ -2,8 +2,10 @@
 
 import ctypes
 import os
-from collections.abc import Iterable
+from array import array
+from collections.abc import Callable, Iterable
 from threading import get_ident
+from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -12,12 +14,12 @@ from netweld.program.arrays import Array
 _POINTER, _WORD = ctypes.c_void_p, ctypes.c_int64
 
 
-def address_of(array: Array) -> int:
-    """Several times as fast as `array.ctypes`, unless the array is read-only or empty."""
+def address_of(data: Array) -> int:
+    """Several times as fast as `data.ctypes`, unless the array is read-only or empty."""
     try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+        return ctypes.addressof(ctypes.c_char.from_buffer(data))  # type: ignore[arg-type]
     except (TypeError, ValueError):
-        return array.ctypes.data
+        return data.ctypes.data
 
 
 class LoadedCode:
@@ -41,19 +43,20 @@ class LoadedCode:
         vars(self).pop("_engine", None)
 
 
-class Pool:
+class Runtime:
     """One per process. A run borrows a team, or goes alone while other runs keep the cores busy."""
 
     def __init__(self, code: bytes) -> None:
         self._code = LoadedCode([code])
-        walk = ctypes.CFUNCTYPE(
-            None, _POINTER, _POINTER, _WORD, _POINTER, _POINTER, _POINTER, _WORD
-        )
-        self.walk = walk(self._code.address("netweld_walk"))
-        self._create = ctypes.CFUNCTYPE(_POINTER, _WORD)(self._code.address("netweld_team_create"))
+        self.run = self._function("netweld_run", _WORD, _POINTER)
+        self.release = self._function("netweld_release", None, _POINTER)
+        self._create = self._function("netweld_team_create", _POINTER, _WORD)
         self._forget_teams()
         # Threads do not survive a fork.
         os.register_at_fork(after_in_child=self._forget_teams)
+
+    def _function(self, symbol: str, returns: Any, takes: Any) -> Callable[[int], int]:
+        return ctypes.CFUNCTYPE(returns, takes)(self._code.address(symbol))
 
     def _forget_teams(self) -> None:
         self._idle: dict[int, list[int]] = {}
@@ -79,10 +82,23 @@ class Pool:
         self._cores_in_use.pop(get_ident(), None)
 
 
-_pools: dict[str, Pool] = {}
-# Sleeping workers are inside the pool's code, so it must never be unloaded, not even at exit.
-ctypes.pythonapi.Py_IncRef(ctypes.py_object(_pools))
+class Frame:
+    """The slots and the memory of one run at a time."""
+
+    __slots__ = ("_release", "address", "slots")
+
+    def __init__(self, image: bytes, runtime: Runtime) -> None:
+        self.slots, self._release = array("q", image), runtime.release
+        self.address = self.slots.buffer_info()[0]
+
+    def __del__(self) -> None:
+        self._release(self.address)
 
 
-def process_pool(code: bytes) -> Pool:
-    return _pools.get("pool") or _pools.setdefault("pool", Pool(code))
+_runtimes: dict[bytes, Runtime] = {}
+# Sleeping workers are inside the runtime's code, so it must never be unloaded, not even at exit.
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_runtimes))
+
+
+def process_runtime(code: bytes) -> Runtime:
+    return _runtimes.get(code) or _runtimes.setdefault(code, Runtime(code))

@@ -22,6 +22,9 @@ class Recent(Generic[Key, Item]):
         self._clock = entry[1][0] = self._clock + 1
         return entry[0]
 
+    def values(self) -> list[Item]:
+        return [item for item, _ in self._entries.copy().values()]
+
     def add(self, key: Key, item: Item) -> Item:
         self._clock += 1
         self._entries[key] = item, [self._clock]

@@ -6,44 +6,21 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, Self
 
-import numpy as np
-
 from netweld.errors import InputError, NetweldError
-from netweld.program.program import HostStep, Signature, Step
-from netweld.runtime.executable import Executable, Observer
-from netweld.runtime.feeds import check_names, meets_assumptions, take_feeds
-from netweld.runtime.host_steps import Arrays
-from netweld.runtime.ports import stored
+from netweld.program.script import KernelStep, NumpyStep, Signature
+from netweld.program.weights import Pack
+from netweld.runtime.executable import Executable, Observer, OtherFeeds, WrongAssumptions, WrongSize
+from netweld.runtime.feeds import completed
 from netweld.runtime.recent import Recent
+from netweld.runtime.variants import Variant
 
-_VARIANTS, _ROUTES = 8, 256
-
-
-@dataclass(frozen=True)
-class Variant:
-    """How a compilation differs from the first: initializers that are fed, and sizes made fixed."""
-
-    overridden: tuple[str, ...] = ()
-    shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class _Route:
-    """The outcome of checking feeds, which holds for all of the same names, types and shapes.
-
-    `inputs` gives each feed's name, buffer and stored type.
-    """
-
-    variant: Variant
-    sizes: dict[str, int]
-    inputs: list[tuple[str, int, np.dtype[Any]]]
-
-
+_VARIANTS = 8
 _MAIN = Variant()
 
 
 class Builder(Protocol):
-    def build(self, variant: Variant) -> Executable: ...
+    def build(self, variant: Variant, known: Sequence[Pack] = ()) -> Executable:
+        """`known` are weights in memory that it may share."""
 
     def pickled(self) -> tuple[Any, ...]:
         """What a session of this model and these options reduces to."""
@@ -72,25 +49,24 @@ class Session:
     def __init__(self, builder: Builder, main: Executable | None = None) -> None:
         self._builder: Builder | None = builder
         self._main: Executable | None = main or builder.build(_MAIN)
-        self._program, self._weight_bytes = self._main.program, self._main.weights.nbytes
-        self._kernels = set(self._main.symbols)
+        self._interface, self._weight_bytes = self._main.interface, self._main.weights.nbytes
+        self._kernels = set(self._main.script.kernels)
         self._variants: Recent[Variant, Executable] = Recent(_VARIANTS)
-        self._routes: Recent[tuple[object, ...], _Route] = Recent(_ROUTES)
-        self._output_numbers = {s.name: n for n, s in enumerate(self._program.output_signatures)}
+        self._output_numbers = {s.name: n for n, s in enumerate(self._interface.outputs)}
 
     @property
     def summary(self) -> Summary:
-        counts = dict(self._program.op_counts), dict(self._program.numpy_ops)
+        counts = dict(self._interface.op_counts), dict(self._interface.numpy_ops)
         return Summary(*counts, self._weight_bytes, len(self._kernels))
 
     def get_inputs(self) -> list[Signature]:
-        return _copies(self._program.input_signatures)
+        return _copies(self._interface.inputs)
 
     def get_outputs(self) -> list[Signature]:
-        return _copies(self._program.output_signatures)
+        return _copies(self._interface.outputs)
 
     def get_overridable_initializers(self) -> list[Signature]:
-        return _copies(self._program.overridable)
+        return _copies(self._interface.overridable)
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
         """The named outputs, or all of them for None. The arrays are the caller's."""
@@ -106,12 +82,12 @@ class Session:
 
         if not isinstance(repeats, int) or repeats < 1:
             raise InputError(f"repeats must be a whole number from 1 up, not {repeats!r}")
-        steps: dict[int, Step | HostStep] = {}
-        # A batch that runs in parts passes a step several times.
+        steps: dict[int, KernelStep | NumpyStep] = {}
+        # A loop, or a batch that runs in parts, passes a step several times.
         times: dict[int, list[float]] = defaultdict(lambda: [0.0] * repeats)
         work: Counter[int] = Counter()
 
-        def observe(repeat: int, step: Step | HostStep, seconds: float, flops: int) -> None:
+        def observe(repeat: int, step: KernelStep | NumpyStep, seconds: float, flops: int) -> None:
             steps[id(step)] = step
             times[id(step)][repeat] += seconds
             work[id(step)] += flops
@@ -121,7 +97,7 @@ class Session:
         return [
             StepProfile(
                 step.op,
-                step.algorithm if isinstance(step, Step) else "numpy",
+                step.algorithm if isinstance(step, KernelStep) else "numpy",
                 step.origins,
                 median(times[key]),
                 work[key] // repeats,
@@ -160,56 +136,45 @@ class Session:
         except TypeError:
             raise InputError(f"output names are strings, unlike those in {names!r}") from None
 
-    def _executable(self, variant: Variant) -> Executable:
-        builder, main = self._opened()
-        if not variant.overridden and not variant.shapes:
-            return main
-        executable = self._variants.get(variant)
-        if executable is None:
-            executable = self._variants.add(variant, builder.build(variant))
-            self._kernels.update(executable.symbols)
-        return executable
-
     def _run(self, feeds: Mapping[str, Any], observe: Observer | None) -> list[Any]:
         if type(feeds) is not dict:
             if not isinstance(feeds, Mapping):
                 raise InputError("feeds must map input names to arrays, as {'input': x}")
             feeds = dict(feeds)
-        key = tuple([type(x) is np.ndarray and (n, x.dtype, x.shape) for n, x in feeds.items()])
-        try:
-            if route := self._routes.get(key):
-                arrays = {buffer: stored(feeds[n], dtype) for n, buffer, dtype in route.inputs}
-                return self._executable(route.variant).run(arrays, route.sizes, observe)
-            variant, arrays, sizes = self._check(feeds)
-            executable = self._executable(variant)
-            ports = executable.program.inputs
-            if all(key) and all(port.view for port in ports):
-                inputs = [(port.name, port.buffer, arrays[port.buffer].dtype) for port in ports]
-                self._routes.add(key, _Route(variant, sizes, inputs))
-            return executable.run(arrays, sizes, observe)
-        except MemoryError as error:
-            raise InputError(f"there is not enough memory for this input: {error}") from None
+        variant, executable = _MAIN, self._main or self._opened()[1]
+        while True:
+            try:
+                return executable.run(feeds, observe)
+            except OtherFeeds:
+                feeds = completed(self._interface, feeds)
+                variant = Variant(
+                    tuple(s.name for s in self._interface.overridable if s.name in feeds)
+                )
+            except WrongAssumptions as wrong:
+                variant = variant.without(wrong.args, executable.interface, feeds)
+            except WrongSize as error:
+                raise InputError(variant.explained(error, self._interface, feeds)) from None
+            except MemoryError as error:
+                raise InputError(f"there is not enough memory for this input: {error}") from None
+            executable = self._executable(variant, feeds)
 
-    def _check(self, feeds: Mapping[str, Any]) -> tuple[Variant, Arrays, dict[str, int]]:
-        """The compilation that suits the feeds, with their arrays and sizes."""
-        self._opened()
-        check_names(self._program, feeds)
-        variant = Variant(tuple(s.name for s in self._program.overridable if s.name in feeds))
-        program = self._executable(variant).program
-        arrays, sizes = take_feeds(program, feeds)
-        if meets_assumptions(program, sizes):
-            return variant, arrays, sizes
-        fixed = [port for port in program.inputs if port.shape is not None]
-        shapes = tuple((port.name, arrays[port.buffer].shape) for port in fixed)
-        variant = Variant(variant.overridden, shapes)
-        return variant, *take_feeds(self._specialized(variant).program, feeds)
-
-    def _specialized(self, variant: Variant) -> Executable:
-        try:
-            return self._executable(variant)
-        except NetweldError as error:
-            shapes = ", ".join(f"{name!r} {list(shape)}" for name, shape in variant.shapes)
-            raise InputError(f"the model cannot run on inputs {shapes}: {error}") from error
+    def _executable(self, variant: Variant, feeds: Mapping[str, Any]) -> Executable:
+        builder, main = self._opened()
+        executable = main if variant == _MAIN else self._variants.get(variant)
+        if executable is None:
+            others = (main, *self._variants.values())
+            try:
+                executable = builder.build(variant, [p for x in others for p in x.weights.packs])
+            except NetweldError as error:
+                if not variant.apart and not variant.doubted:
+                    raise
+                shapes = ", ".join(
+                    f"{n!r} {list(getattr(x, 'shape', ()))}" for n, x in feeds.items()
+                )
+                raise InputError(f"the model cannot run on inputs {shapes}: {error}") from error
+            self._variants.add(variant, executable)
+            self._kernels.update(executable.script.kernels)
+        return executable
 
 
 def _copies(signatures: list[Signature]) -> list[Signature]:

@@ -75,10 +75,11 @@ class Demands:
 
     def assume(self, relation: Relation, left: Size, right: Size) -> bool:
         """Take the relation as true, if the caller will check it before every run."""
+        constraint = Constraint(relation, left, right, origin=describe(self.node))
         return (
-            self.scope.may_assume
-            and all(map(self.known.symbols.are_inputs, (left, right)))
-            and self.known.assume(Constraint(relation, left, right, origin=describe(self.node)))
+            all(map(self.known.symbols.are_inputs, (left, right)))
+            and self.scope.may_assume(constraint)
+            and self.known.assume(constraint)
         )
 
     def broadcast(self, left: Size, right: Size) -> Size:

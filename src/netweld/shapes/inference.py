@@ -2,42 +2,48 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Callable
+
 import onnx_ir as ir
 
 import netweld.shapes.rules  # noqa: F401  (fills the registry)
 from netweld.dims import Constraint, Size
 from netweld.errors import ModelError
-from netweld.graph.query import captured_values
+from netweld.graph.query import captured_values, graphs_within
 from netweld.shapes.facts import Fact, Items
 from netweld.shapes.knowledge import Knowledge
 from netweld.shapes.scope import Budget, Scope, standard_opsets
 from netweld.shapes.symbols import Symbols
 from netweld.shapes.walk import visit
 
+MayAssume = Callable[[Constraint], bool]
 
-def infer(model: ir.Model, *, assume_equal: bool = False) -> Shapes:
+
+def infer(
+    model: ir.Model, *, assume_equal: bool = False, may_assume: MayAssume = lambda _: True
+) -> Shapes:
     """Infer from the inputs' shapes alone, without changing the model.
 
-    With `assume_equal`, unlike dims that meet in a broadcast are taken as equal and listed in
-    `assumptions`, and sizes that runtimes dispute get a formula too.
+    With `assume_equal`, unlike dims that meet in a broadcast are taken as equal where `may_assume`
+    agrees, and listed in `assumptions`; and sizes that runtimes dispute get a formula too.
     """
-    shapes = Shapes(model, for_compiler=assume_equal, may_assume=assume_equal)
+    shapes = Shapes(model, assume_equal, may_assume if assume_equal else lambda _: False)
     try:
         shapes.infer_all()
     except ModelError:
         if not shapes.assumptions:
             raise
         # The contradiction may be the assumptions' own.
-        shapes = Shapes(model, for_compiler=True, may_assume=False)
-        shapes.infer_all()
+        return infer(model, assume_equal=True, may_assume=lambda _: False)
     return shapes
 
 
 class Shapes:
     """The facts of a model's values, and what the model demands of its inputs."""
 
-    def __init__(self, model: ir.Model, *, for_compiler: bool, may_assume: bool) -> None:
-        self._model = model
+    def __init__(self, model: ir.Model, for_compiler: bool, may_assume: MayAssume) -> None:
+        self._model, self._graph = model, model.graph
         self._symbols = Symbols(model.graph)
         self._knowledge = Knowledge(self._symbols)
         opsets = standard_opsets(model.opset_imports)
@@ -48,6 +54,15 @@ class Shapes:
     def infer_all(self) -> None:
         for node in self._model.graph:
             self._infer_missing(node)
+
+    def within(self, graph: ir.Graph) -> Shapes | None:
+        """What holds while a subgraph runs, if it has been inferred."""
+        if graph not in self._main.subscopes:
+            return None
+        inner = copy.copy(self)
+        inner._graph, inner._main = graph, self._main.subscopes[graph]
+        inner._knowledge = inner._main.knowledge
+        return inner
 
     def of(self, value: ir.Value) -> Fact:
         """The value's fact. A graph input keeps its own symbols, so that feeds can bind them."""
@@ -87,11 +102,23 @@ class Shapes:
     def constraints(self) -> list[Constraint]:
         """What the main graph demands of the input dims, given that the assumptions hold."""
         inputs = self.input_symbols
-        return [line for line in self._knowledge.demanded.constraints() if line.symbols <= inputs]
+        return [line for line in self.demands if line.symbols <= inputs]
+
+    @property
+    def demands(self) -> list[Constraint]:
+        """The constraints, and those on sizes that depend on the data."""
+        return self._knowledge.demanded.constraints()
+
+    @property
+    def own_assumptions(self) -> list[Constraint]:
+        return list(self._knowledge.assumed)
 
     @property
     def assumptions(self) -> list[Constraint]:
-        return self._knowledge.assumed.constraints()
+        """Those of subgraphs too."""
+        scopes = [self._main, *map(self._main.subscopes.get, graphs_within(self._graph))]
+        made = (line for scope in scopes if scope for line in scope.knowledge.assumed)
+        return list(dict.fromkeys(made))
 
     def _declared(self, value: ir.Value, declared: ir.TypeProtocol | None) -> Fact:
         if isinstance(declared, ir.OptionalType):
@@ -109,7 +136,7 @@ class Shapes:
         return Fact(dtype, tuple(self._symbols.for_input(value, axis, dim) for axis, dim in dims))
 
     def _scope_of(self, graph: ir.Graph | ir.Function | None) -> Scope:
-        if graph is self._model.graph:
+        if graph is self._graph:
             return self._main
         known = self._main.subscopes.get(graph) if isinstance(graph, ir.Graph) else None
         return known or self._main.branch()

@@ -23,7 +23,7 @@ class Knowledge:
     def __init__(self, symbols: Symbols, parent: Knowledge | None = None) -> None:
         self.symbols = symbols
         self.demanded = Ledger()
-        self.assumed = Ledger()
+        self.assumed: list[Constraint] = []
         self._known: Ledger = Ledger(parent._known if parent else None)
         self._floors: ChainMap[Size, int] = parent._floors.new_child() if parent else ChainMap()
         self._aliases: ChainMap[Size, Size] = parent._aliases.new_child() if parent else ChainMap()
@@ -113,7 +113,9 @@ class Knowledge:
 
     def assume(self, constraint: Constraint) -> bool:
         """Go on as if the constraint held; False if it cannot."""
-        return self._learn(constraint) and self.assumed.add(constraint)
+        if can_hold := self._learn(constraint):
+            self.assumed.append(constraint)
+        return can_hold
 
     def note_equal(self, left: Size, right: Size) -> None:
         """Let the more complex of two equal sizes resolve to the simpler."""

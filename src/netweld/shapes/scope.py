@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
+from netweld.dims import Constraint
 from netweld.limits import MAX_NESTING
 from netweld.shapes.facts import Fact
 from netweld.shapes.knowledge import Knowledge
@@ -35,7 +36,7 @@ class Scope:
     opsets: Mapping[str, int]
     functions: Mapping[ir.OperatorIdentifier, ir.Function]
     for_compiler: bool
-    may_assume: bool
+    may_assume: Callable[[Constraint], bool]
     facts: dict[ir.Value, Fact] = field(default_factory=dict)
     subscopes: dict[ir.Graph, Scope] = field(default_factory=dict)
     budget: Budget = field(default_factory=Budget)
@@ -77,9 +78,7 @@ class Scope:
 
     def branch(self) -> Scope:
         knowledge = Knowledge(self.knowledge.symbols, self.knowledge)
-        return replace(
-            self, knowledge=knowledge, may_assume=False, may_not_run=True, depth=self.depth + 1
-        )
+        return replace(self, knowledge=knowledge, may_not_run=True, depth=self.depth + 1)
 
     def spend(self, visits: int) -> None:
         self.budget.visits -= visits + 1

@@ -31,8 +31,8 @@ def with_pools_fused(
     users = count_users(steps, memory)
     fused = steps[:1]
     for step in steps[1:]:
-        before, pool = fused[-1], step.work
-        convolution = before.work if before.chosen == 1 else None
+        before, pool = fused[-1], step.kernel
+        convolution = before.kernel if before.chosen == 1 else None
         if not (
             isinstance(convolution, Winograd)
             and isinstance(pool, Sliding)

@@ -16,12 +16,12 @@ from typing import Any
 from netweld.errors import InputError
 from netweld.process import signals
 
-ENTRY, _NOTE, _DRAFT = ".entry", ".note", ".draft"
+ENTRY, WEIGHTS, _NOTE, _DRAFT = ".entry", ".weights", ".note", ".draft"
 _DEFAULT_MEGABYTES = 4096
 _MAX_FILES = 2000
 _ABANDONED_SECONDS = 3600
 # The folder may be one that the user keeps other things in.
-_OWN_NAME = re.compile(rf"[0-9a-f]{{64}}({ENTRY}|{_NOTE}|{_DRAFT})")
+_OWN_NAME = re.compile(rf"[0-9a-f]{{64}}({ENTRY}|{WEIGHTS}|{_NOTE}|{_DRAFT})")
 
 
 def location() -> Path:

@@ -137,7 +137,8 @@ def loop(site: Site) -> list[Fact]:
 
     def trip(carried: list[Fact]) -> list[Fact]:
         # ONNX Runtime gives these two the rank that the body declares for them.
-        shapes = [None if shape is None else (1,) * min(len(shape), 1) for shape in declared]
+        unstated = () if site.scope.for_compiler else None
+        shapes = [unstated if shape is None else (1,) * min(len(shape), 1) for shape in declared]
         control = [
             site.tensor(shapes[0], [site.fresh()], dtype=ir.DataType.INT64),
             site.tensor(shapes[1], [1], dtype=ir.DataType.BOOL),
@@ -155,15 +156,16 @@ def loop(site: Site) -> list[Fact]:
         trips = site.fresh()
     surely_runs = starts and (limit is None or (most is not None and site.known.at_least(most, 1)))
     stacks = [_stacked(site, each, trips, 0, born) for each in scanned]
-    return [*final, *(stack if surely_runs else _or_empty(site, stack, trips) for stack in stacks)]
+    return [*final, *(s if surely_runs else _or_empty(site, s, trips, born) for s in stacks)]
 
 
-def _or_empty(site: Site, stack: Fact, trips: Size) -> Fact:
+def _or_empty(site: Site, stack: Fact, trips: Size, born: int) -> Fact:
     """After no trip at all, ONNX Runtime gives 0 for every dim that is not a constant."""
     if stack.shape is None:
         return stack
     ran = site.known.minimum(trips, 1)
-    rest = [size if isinstance(size, int) else size * ran for size in stack.shape[1:]]
+    row = _invariant(site, stack.shape[1:], born) or ()
+    rest = [size * ran if isinstance(size, Dim) else size for size in row]
     return site.tensor((trips, *rest), dtype=stack.dtype)
 
 

@@ -1,0 +1,1 @@
+"""From a program to the script that the native runtime follows."""
