@@ -129,16 +129,17 @@ class Comparison:
                 return Verdict("failed", f"the result does not run on {sample}: {failure}")
             measured = self._measured(results, sample, columns)
             for column, (index, actual, expected, error) in enumerate(measured):
+                excuse = ""
                 if error > measure.tolerance(expected):
-                    if not (
-                        excuse := self._excuse(accuracy, sample, index, results[column], error)
-                    ):
+                    excuse = self._excuse(accuracy, sample, index, results[column], error)
+                    if not excuse:
                         difference = measure.describe_difference(actual, expected)
                         return Verdict("failed", f"{self._name(index)} {difference} on {sample}")
                     excuses.add(excuse)
-                    if excuse == _UNTOLD:
-                        continue
-                if error < _MEANINGLESS and measure.finite_share([expected]) > 0:
+                if excuse == _UNTOLD:
+                    continue
+                is_close = error < _MEANINGLESS or excuse == _AS_ACCURATE
+                if is_close and measure.finite_share([expected]) > 0:
                     telling.add(index)
                 errors.append(error)
         if not telling:

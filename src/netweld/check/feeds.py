@@ -1,10 +1,9 @@
 """Made-up inputs that a model has a good chance of accepting."""
 
 import contextlib
-import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,8 @@ from netweld import dims, shapes
 from netweld.check import dim_names
 from netweld.check.decoders import find_decoder
 from netweld.check.patterns import PATTERNS
-from netweld.check.sizes import Sizes, guesses
-from netweld.dims import Constraint, Size
+from netweld.check.sizes import Sizes, likely_sizes
+from netweld.dims import Size
 from netweld.errors import InputError, ModelError, UnsupportedError
 from netweld.graph.query import Array, attribute, constant_array, constant_tensor, is_op
 
@@ -75,7 +74,11 @@ class FeedMaker:
         if smallest > _LARGEST_INPUT:
             raise UnsupportedError(f"its inputs are too large to make up: {smallest:,} elements")
         offered = False
-        for sizes in self._sizes(self._bind(known), trial):
+        step = self._decoder.sizes(trial) if self._decoder else {}
+        all_shapes, fixed = [x.shape for x in self._inputs], self._bind(known)
+        for sizes in likely_sizes(
+            all_shapes, self._constraints, self._formulas, step, fixed, trial
+        ):
             if not known and _elements(missing, sizes) > max(_LARGEST_GUESS, 4 * smallest):
                 continue
             for cautious in self._fallbacks:
@@ -112,35 +115,6 @@ class FeedMaker:
             return ""
         sizes = self._bind({name: array.shape for name, array in feeds.items()})
         return "later step" if any(map(sizes.get, self._decoder.past)) else "first step"
-
-    def _sizes(self, fixed: Sizes, trial: int) -> Iterator[Sizes]:
-        """A decoder's step and the formulas in dim names are tried first, but may be wrong."""
-        step = self._decoder.sizes(trial) if self._decoder else {}
-        plans = [(step, self._formulas, 8 if step else None)]
-        plans += [({}, self._formulas, None)] * bool(step) + [({}, {}, None)] * bool(self._formulas)
-        seen = []
-        for wish, formulas, most in plans:
-            for sizes in itertools.islice(self._guesses(fixed, wish, formulas, trial), most):
-                if sizes not in seen and min(sizes.values(), default=0) >= 0:
-                    seen.append(sizes)
-                    yield sizes
-
-    def _guesses(
-        self, fixed: Sizes, wish: Sizes, formulas: Mapping[str, Size], trial: int
-    ) -> Iterator[Sizes]:
-        def spelled(size: Size) -> Size:
-            return dims.substitute(size, formulas)
-
-        given = [
-            Constraint("equal", formulas[name], fixed[name]) for name in formulas if name in fixed
-        ]
-        others = [
-            replace(c, left=spelled(c.left), right=spelled(c.right)) for c in self._constraints
-        ]
-        all_shapes = [tuple(map(spelled, x.shape)) for x in self._inputs]
-        for sizes in guesses(all_shapes, given + others, fixed if given else wish | fixed, trial):
-            derived = {name: dims.evaluate(formula, sizes) for name, formula in formulas.items()}
-            yield sizes | derived | fixed
 
     def _bind(self, known: Mapping[str, Sequence[int]]) -> Sizes:
         fixed: Sizes = {}

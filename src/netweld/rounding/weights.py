@@ -19,7 +19,10 @@ def is_trained_layer(node: ir.Node, kind: str) -> bool:
     tensors = (_stored(input_at(node, index)) for index in (1, 0))
     # TFLite's transposed convolution takes its output's shape first, and its weight second.
     weight = next((tensor for tensor in tensors if tensor is not None), None)
-    return weight is not None and not _is_hand_made(weight.numpy())
+    if weight is None or weight.dtype == ir.DataType.STRING:
+        return False
+    # Only quantizing packs weights into a few bits, and reading them would unpack them all.
+    return weight.dtype.bitwidth < 8 or not _is_hand_made(weight.numpy())
 
 
 def _stored(value: ir.Value | None) -> ir.TensorProtocol | None:
