@@ -65,7 +65,8 @@ class Rounding:
         """Take in nodes that are new, or that read other values than before."""
         if "_demands" in vars(self):
             for node in nodes:
-                self._demands.add(node)
+                if node.graph is not None:  # a rewrite may erase a node that it has touched
+                    self._demands.add(node)
 
     def expand(
         self, node: ir.Node, body: Iterable[ir.Node], results: Sequence[ir.Value | None]
