@@ -7,12 +7,14 @@ import pytest
 from netweld.cli import COMMANDS
 from netweld.cli.terminal import say, show, show_table
 from netweld.errors import ModelError
+from netweld.runtime import host
 
 
 def test_version(cli):
     code, out, _ = cli("--version")
     assert code == 0
     assert out.startswith("netweld 0.")
+    assert f"ISA: {host.runnable_isas()[0]} on" in out
 
 
 @pytest.mark.parametrize(

@@ -111,7 +111,7 @@ def test_flags_may_come_first(cli, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "flag", ["--skip-shape-inference", "--dtype", "--cuda", "--quantize_with_minmax", "--nonsense"]
+    "flag", ["--custom-lib", "--dtype", "--cuda", "--quantize_with_minmax", "--nonsense"]
 )
 def test_an_unsupported_flag_is_refused_by_name(flag, optimize, tmp_path):
     run = optimize(flag)
@@ -124,7 +124,7 @@ def test_an_unsupported_flag_is_refused_by_name(flag, optimize, tmp_path):
     ("flags", "code", "cause"),
     [
         ("--skip fold_constant", 1, "did you mean 'fold_constants'"),
-        ("--skip-optimization fuse_qkv", 1, "'fuse_qkv'"),
+        ("--skip-optimization fuse_kvq", 1, "'fuse_kvq'"),
         ("--unused-output nope", 1, "'nope'"),
         ("--fold-limit lots", 1, "'lots'"),
         ("--no-check --model-check", 2, "contradicts"),

@@ -1,6 +1,6 @@
 """The original's answers on a few samples, and the judgement of other models by them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -28,14 +28,20 @@ _UNTOLD = ", leaving out what quantizing changes entirely"
 
 
 class Comparison:
-    """Use it in a `with` block: it may hold a process and temporary files."""
+    """Use it in a `with` block: it may hold a process and temporary files.
+
+    `limit(actual, expected, error)` replaces its own judgement of an output. A candidate may then
+    have floats of another width than the original's at its inputs and outputs.
+    """
 
     def __init__(
         self,
         original: ir.Model,
         given: Mapping[str, Array] | None = None,
         wanted_shapes: Mapping[str, Sequence[int]] | None = None,
+        limit: Callable[[Any, Any, float], bool] | None = None,
     ) -> None:
+        self._limit = limit
         self._given, self._wanted_shapes = dict(given or {}), wanted_shapes
         check_given(original, self._given)
         self._is_onnx = formats.source_format(original) == ".onnx"
@@ -75,6 +81,7 @@ class Comparison:
             shared = [read for read in variants.saturating_reads(candidate) if read in self._probes]
             variants.expose(candidate, shared)
             columns += [names.index(v.name) for v in candidate.graph.outputs[self._outputs :]]
+        self._input_types = {v.name: v.dtype.numpy() for v in candidate.graph.inputs if v.dtype}
         try:
             while self._samples or self._record():
                 converted = is_onnx and isinstance(self._engine, LiteRt)
@@ -124,17 +131,19 @@ class Comparison:
         errors, excuses, telling = [], set(), set()
         for sample in self._samples:
             try:
-                results = engine.run(sample.feeds)
+                results = engine.run(self._fed(sample))
             except RunFailure as failure:
                 return Verdict("failed", f"the result does not run on {sample}: {failure}")
             measured = self._measured(results, sample, columns)
             for column, (index, actual, expected, error) in enumerate(measured):
                 excuse = ""
-                if error > measure.tolerance(expected):
+                if self._limit is not None:
+                    if not self._limit(actual, expected, error):
+                        return self._failure(index, actual, expected, sample)
+                elif error > measure.tolerance(expected):
                     excuse = self._excuse(accuracy, sample, index, results[column], error)
                     if not excuse:
-                        difference = measure.describe_difference(actual, expected)
-                        return Verdict("failed", f"{self._name(index)} {difference} on {sample}")
+                        return self._failure(index, actual, expected, sample)
                     excuses.add(excuse)
                 if excuse == _UNTOLD:
                     continue
@@ -152,12 +161,24 @@ class Comparison:
             return Verdict("passed", f"{self._runs(engine)}; {largest}")
         return Verdict("unchecked", f"on the inputs tried, {cause} (--input supplies real data)")
 
+    def _fed(self, sample: Sample) -> dict[str, Any]:
+        types = self._input_types if self._limit is not None else {}
+        return {name: _as_wide(x, types.get(name)) for name, x in sample.feeds.items()}
+
+    def _failure(self, output: int, actual: Any, expected: Any, sample: Sample) -> Verdict:
+        difference = measure.describe_difference(actual, expected)
+        return Verdict("failed", f"{self._name(output)} {difference} on {sample}")
+
     def _measured(
         self, results: list[Any], sample: Sample, columns: Sequence[int]
     ) -> list[tuple[int, Any, Any, float]]:
         """For each result: the original's output, both values as compared, and the error."""
         wanted = [sample.expected[index] for index in columns]
-        tolerance = max(map(measure.tolerance, [None, *wanted]))
+        tolerance = max(map(measure.tolerance, [None, *wanted, *results]))
+        if self._limit is not None:
+            results = [
+                _as_wide(x, getattr(y, "dtype", None)) for x, y in zip(results, wanted, strict=True)
+            ]
         results, wanted = rows.aligned(results, wanted, self._selections.axes, tolerance)
         measured = []
         for index, actual, expected in zip(columns, results, wanted, strict=True):
@@ -222,3 +243,11 @@ class Comparison:
         runs, agree = ("runs", "agree") if len(plain) > 1 else ("run", "agrees")
         more = f", as do runs on {', '.join(patterns)}" if patterns else ""
         return f"{len(plain)} {runs} on {engines} ({inputs}) {agree}{more}"
+
+
+def _as_wide(value: Any, dtype: np.dtype[Any] | None) -> Any:
+    is_float = isinstance(value, np.ndarray) and value.dtype.kind == "f"
+    if not is_float or dtype is None or dtype.kind != "f":
+        return value
+    with np.errstate(over="ignore"):
+        return value.astype(dtype, copy=False)

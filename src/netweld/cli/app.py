@@ -23,14 +23,31 @@ app = typer.Typer(
 def _print_version(asked: bool) -> None:
     if asked:
         print("netweld", metadata.version("netweld"))
+        print(_processor())
         raise typer.Exit
+
+
+def _processor() -> str:
+    try:
+        from netweld.runtime import host
+
+        isa = host.runnable_isa(None)
+    except (ImportError, NetweldError) as error:
+        return f"This machine can optimize, but not compile: {error}"
+    features = " ".join(isa.features) or "none beyond the baseline"
+    return f"ISA: {isa.name} on {isa.architecture}\nFeatures: {features}"
 
 
 @app.callback()
 def _global_options(
     version: Annotated[
         bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+        typer.Option(
+            "--version",
+            callback=_print_version,
+            is_eager=True,
+            help="Show the version and the ISA.",
+        ),
     ] = False,
 ) -> None:
     pass

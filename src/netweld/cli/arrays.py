@@ -55,10 +55,11 @@ def name_tensors(names: Sequence[str], results: Sequence[Any]) -> Arrays:
 
 
 def describe(array: NDArray[Any]) -> tuple[object, ...]:
-    """Dtype, shape, and the smallest and largest value."""
+    """Dtype, shape, the smallest and largest value, and where the largest is."""
     if array.size == 0 or array.dtype.kind not in "biuf":
-        return array.dtype, list(array.shape), "", ""
-    return array.dtype, list(array.shape), f"{array.min():.6g}", f"{array.max():.6g}"
+        return array.dtype, list(array.shape), "", "", ""
+    place = list(map(int, np.unravel_index(array.argmax(), array.shape)))
+    return array.dtype, list(array.shape), f"{array.min():.6g}", f"{array.max():.6g}", place
 
 
 def save_arrays(arrays: Arrays, path: Path) -> None:

@@ -5,25 +5,29 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from netweld.cli.options import (
+    BgrOption,
     InputOption,
     InputShapeOption,
     IsaOption,
     JsonOption,
+    MeanOption,
     ModelArgument,
+    Normalization,
     ReportOption,
+    StdOption,
     ThreadsOption,
     WinogradOption,
     check_destination,
     parse_input_shapes,
+    parse_normalization,
 )
+from netweld.cli.profile import show_profile
 from netweld.cli.terminal import progress, say, say_numpy_ops, show, show_json, show_table
 
 if TYPE_CHECKING:
     import onnx_ir as ir
 
     from netweld.shapes import InputShapes
-
-_ORIGINS_SHOWN = 6
 
 
 def bench(
@@ -36,9 +40,15 @@ def bench(
         ),
     ] = None,
     profile: Annotated[
-        bool, typer.Option("--profile", help="List each step with its time and rate.")
+        bool, typer.Option("--profile", help="Show the time by op, and the slowest steps.")
+    ] = False,
+    all_steps: Annotated[
+        bool, typer.Option("--all-steps", help="Profile, and list every step.")
     ] = False,
     inputs: InputOption = None,
+    mean: MeanOption = None,
+    std: StdOption = None,
+    bgr: BgrOption = False,
     input_shape: InputShapeOption = None,
     threads: ThreadsOption = None,
     isa: IsaOption = None,
@@ -53,6 +63,7 @@ def bench(
     """Check a model's outputs, then time it against other runtimes."""
     peers = _parse_peers(against)
     input_shapes = parse_input_shapes(input_shape)
+    normalization, profile = parse_normalization(mean, std, bgr), profile or all_steps
     check_destination(report, models=[source])
 
     from netweld import formats
@@ -64,7 +75,7 @@ def bench(
         facts = race(
             source,
             model,
-            _feeds(model, inputs, input_shapes),
+            _feeds(model, inputs, input_shapes, normalization),
             threads=thread_count(threads),
             peers=peers,
             rounds=rounds,
@@ -74,11 +85,15 @@ def bench(
             on_progress=update,
         )
         if as_json or report is not None:
-            from netweld.cli.optimize_facts import rewrite_facts
+            from netweld.cli.optimize_facts import original_costs, result_costs, rewrite_facts
             from netweld.pipeline.optimize import Options, optimize
+            from netweld.shapes import set_input_shapes
 
             update("Collecting the rewrites")
-            facts |= rewrite_facts(optimize(source, Options()))
+            result = optimize(source, Options())
+            set_input_shapes(result.model, input_shapes)
+            costs = {"before": original_costs(source, model), "after": result_costs(result, None)}
+            facts |= rewrite_facts(result) | {"costs": costs}
 
     for name, reason in facts["left_out"].items():
         say(f"{name} is left out: {reason}")
@@ -91,20 +106,23 @@ def bench(
         show_json(facts)
         return
     if profile:
-        _show_profile(facts["profile"])
+        show_profile(facts["profile"], all_steps=all_steps)
     _show_race(facts)
 
 
 def _feeds(
-    model: "ir.Model", flags: list[str] | None, input_shapes: "InputShapes | None"
+    model: "ir.Model",
+    flags: list[str] | None,
+    input_shapes: "InputShapes | None",
+    normalization: Normalization,
 ) -> dict[str, Any]:
     """`input_shapes` only sizes the made-up data: every engine gets the file as it is."""
     from netweld.check.feeds import FeedMaker, check_given
-    from netweld.cli.feeds import read_feeds
+    from netweld.cli.feeds import declared_inputs, read_feeds
     from netweld.shapes import set_input_shapes
 
     set_input_shapes(model, input_shapes)
-    given = read_feeds(flags, [str(value.name) for value in model.graph.inputs])
+    given = read_feeds(flags, declared_inputs(model), normalization)
     check_given(model, given)
     maker = FeedMaker(model)
     if maker.is_dynamic and not given:
@@ -144,25 +162,3 @@ def _show_race(facts: dict[str, Any]) -> None:
         for name, engine in facts["engines"].items()
     ]
     show_table(headers, rows, right=headers[2:])
-
-
-def _show_profile(profile: dict[str, Any]) -> None:
-    headers = ["Step", "Algorithm", "ms", "GFLOP/s", "Of peak", "Original nodes"]
-    rows = [
-        (
-            step["op"],
-            step["algorithm"],
-            f"{step['milliseconds']:.3f}",
-            f"{step['gflops']:.1f}" if step["gflops"] else "",
-            f"{step['share_of_peak']:.0%}" if step["gflops"] else "",
-            _abridged(step["origins"]),
-        )
-        for step in profile["steps"]
-    ]
-    show_table(headers, rows, right=headers[2:5])
-    show(f"\nOne core's measured peak is {profile['core_peak_gflops']:.0f} GFLOP/s.\n")
-
-
-def _abridged(names: list[str]) -> str:
-    more = len(names) - _ORIGINS_SHOWN
-    return ", ".join(names[:_ORIGINS_SHOWN]) + (f" and {more} more" if more > 0 else "")

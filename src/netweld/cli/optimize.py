@@ -5,24 +5,29 @@ from __future__ import annotations
 import argparse
 import dataclasses
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from netweld.cli import peer_flags
 from netweld.cli.options import (
+    BgrOption,
     InputOption,
     InputShapeOption,
     JsonOption,
+    MeanOption,
+    Normalization,
     ReportOption,
+    StdOption,
     check_destination,
+    parse_normalization,
 )
 from netweld.cli.terminal import printable, progress, say, show, show_json, show_table
 from netweld.errors import CheckError
 
 if TYPE_CHECKING:
     from netweld.check.comparison import Verdict
-    from netweld.pipeline.checked import Job
+    from netweld.pipeline.job import Job
     from netweld.pipeline.optimize import Result
 
 SETTINGS = {"context_settings": {"ignore_unknown_options": True}, "epilog": peer_flags.HELP}
@@ -60,6 +65,18 @@ def optimize(
         bool,
         typer.Option("--freeze-initializers", help="Fold initializers that are also inputs."),
     ] = False,
+    dtype: Annotated[
+        str | None, typer.Option(metavar="fp16|fp32", help="Convert the model's floats.")
+    ] = None,
+    keep_io_types: Annotated[
+        bool, typer.Option("--keep-io-types", help="With fp16, keep inputs and outputs float32.")
+    ] = False,
+    annotate: Annotated[
+        bool, typer.Option("--annotate", help="Write every tensor's type and shape.")
+    ] = False,
+    inspect: Annotated[
+        bool, typer.Option("--inspect", help="Only describe the models that are named.")
+    ] = False,
     save_as_external_data: Annotated[
         bool, typer.Option("--save-as-external-data", help="Write the weights to OUT.data.")
     ] = False,
@@ -67,6 +84,9 @@ def optimize(
         bool, typer.Option(help="Run the model before and after, and compare.")
     ] = True,
     input: InputOption = None,
+    mean: MeanOption = None,
+    std: StdOption = None,
+    bgr: BgrOption = False,
     explain: Annotated[
         bool, typer.Option("--explain", help="Say why each near miss was declined.")
     ] = False,
@@ -79,11 +99,21 @@ def optimize(
 ) -> None:
     """Make a model smaller and faster, and check that its answers stay the same."""
     flags, positional = peer_flags.parse(words)
+    if inspect:
+        from netweld.pipeline.inspection import inspection
+
+        show(inspection(positional))
+        return
     source, destination, more_shapes = _read_positional(positional, bool(input_shape))
     if not check and (flags.model_check or flags.check_inputs or input):
         raise typer.BadParameter("--no-check contradicts the options that set up the check")
     if freeze_initializers and flags.mutable_initializer:
         raise typer.BadParameter("--freeze-initializers contradicts --mutable-initializer")
+    if dtype not in (None, "fp16", "fp32") or (keep_io_types and dtype != "fp16"):
+        raise typer.BadParameter("--dtype is fp16 or fp32, and --keep-io-types goes with fp16")
+    if annotate and flags.no_shape_infer:
+        raise typer.BadParameter("--annotate contradicts --no-shape-infer")
+    normalization = parse_normalization(mean, std, bgr)
     flags.input_shapes += [*(input_shape or ()), *more_shapes]
     flags.fold_limit = flags.fold_limit if fold_limit is None else fold_limit
     flags.opset = flags.opset if opset is None else opset
@@ -92,24 +122,37 @@ def optimize(
     check_destination(destination)
 
     from netweld.check.comparison import Verdict
+    from netweld.cli.optimize_facts import cost_table, result_costs
     from netweld.pipeline.checked import verify
 
     with progress("Optimizing") as update:
-        job = _job(source, destination, flags, rules, freeze_initializers, input or [])
-        job = dataclasses.replace(job, external_data=save_as_external_data)
+        job = dataclasses.replace(
+            _job(source, destination, flags, rules, freeze_initializers),
+            dtype=dtype,
+            keeps_io_types=keep_io_types,
+            annotates=annotate,
+            external_data=save_as_external_data,
+        )
+        if annotate and not job.converts and destination.suffix in (".tflite", ".circle"):
+            raise typer.BadParameter("--annotate is for an ONNX file")
+        job, before = _with_samples(job, source, flags, input or [], normalization)
         result = job.run(update)
         verdict = verify(job, result, update) if check else Verdict("unchecked", "--no-check")
-        if verdict.status != "failed":
-            update(f"Writing {destination}")
-            result.save(destination)
+        written = None if verdict.status == "failed" else destination
+        if written:
+            result = job.finish(result, update)
+            update(f"Writing {written}")
+            result.save(written)
+        costs = {"before": before, "after": result_costs(result, written)}
 
     line = _check_line(verdict)
     if report or as_json:
-        _report(source, result, {"status": verdict.status, "message": line}, report, as_json)
+        check_facts = {"status": verdict.status, "message": line}
+        _report(source, result, {"check": check_facts, "costs": costs}, report, as_json)
     if verdict.status == "failed":
         raise CheckError(f"{line}\nNothing was written to {destination}.")
     if not as_json:
-        show(result)
+        show(f"{result}\n\n{cost_table(costs)}")
     if not as_json and (explain or flags.verbose):
         _explain(result)
     say(f"{line}\nWrote {printable(destination)}.")
@@ -133,12 +176,10 @@ def _job(
     flags: argparse.Namespace,
     rules: tuple[str, ...],
     freeze: bool,
-    sample_flags: list[str],
 ) -> Job:
     from netweld import formats
-    from netweld.cli.feeds import read_feeds
     from netweld.compat import peer_options
-    from netweld.pipeline.checked import Job
+    from netweld.pipeline.job import Job
     from netweld.pipeline.optimize import Options
     from netweld.shapes import parse_input_shape_flags
 
@@ -153,19 +194,39 @@ def _job(
     )
     if flags.fold_limit is not None:
         options = dataclasses.replace(options, fold_limit=peer_options.byte_count(flags.fold_limit))
-    peer_options.refuse_output_types(flags.outputs)
-    files, sample_shapes = peer_options.split_check_inputs(flags.check_inputs)
-    files += sample_flags
-    names = [str(value.name) for value in formats.load(source).graph.inputs] if files else []
     return Job(
         source,
         options,
+        overwritten_shapes=parse_input_shape_flags(flags.overwritten_shapes),
+        inputs=flags.inputs,
         outputs=flags.outputs,
         unused_outputs=flags.unused_outputs,
+        inlines=flags.inline_functions,
         converts=formats.format_for(destination, default="") == ".onnx",
-        samples=read_feeds(files, names),
-        sample_shapes=parse_input_shape_flags(sample_shapes),
+        tolerances=peer_options.tolerances(flags.check_rtol, flags.check_atol),
     )
+
+
+def _with_samples(
+    job: Job,
+    source: Path,
+    flags: argparse.Namespace,
+    sample_flags: list[str],
+    normalization: Normalization,
+) -> tuple[Job, dict[str, Any]]:
+    """And the original's costs, so that it is read once for both and not held during the work."""
+    from netweld.cli.feeds import declared_inputs, read_feeds
+    from netweld.cli.optimize_facts import original_costs
+    from netweld.compat.peer_options import split_check_inputs
+    from netweld.shapes import parse_input_shape_flags, set_input_shapes
+
+    original, options = job.load()
+    set_input_shapes(original, options.input_shapes)
+    pairs, shapes = split_check_inputs(flags.check_inputs)
+    files = [f"{name}={file}" if name else file for name, file in pairs] + sample_flags
+    samples = read_feeds(files, declared_inputs(original), normalization)
+    job = dataclasses.replace(job, samples=samples, sample_shapes=parse_input_shape_flags(shapes))
+    return job, original_costs(source, original)
 
 
 def _check_line(verdict: Verdict) -> str:
@@ -187,12 +248,12 @@ def _explain(result: Result) -> None:
 
 
 def _report(
-    source: Path, result: Result, check: dict[str, str], page: Path | None, as_json: bool
+    source: Path, result: Result, known: dict[str, Any], page: Path | None, as_json: bool
 ) -> None:
     from netweld.cli.optimize_facts import optimize_facts
     from netweld.report import write_report
 
-    facts = optimize_facts(source, result, check)
+    facts = optimize_facts(source, result) | known
     if page is not None:
         write_report(facts, page)
     if as_json:

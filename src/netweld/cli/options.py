@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import dataclass
 from enum import StrEnum
+from fractions import Fraction
 from pathlib import Path
 from typing import Annotated
 
@@ -38,9 +40,18 @@ InputOption = Annotated[
     typer.Option(
         "--input",
         metavar="NAME=FILE",
-        help="An input's data as a .npy file, or an .npz file of several. May be repeated.",
+        help="An input's data: a picture, a .npy file or an .npz of several. May be repeated.",
     ),
 ]
+MeanOption = Annotated[
+    str | None,
+    typer.Option(metavar="R,G,B", help="Subtract this from a picture, as 0.485,0.456,0.406."),
+]
+StdOption = Annotated[
+    str | None,
+    typer.Option(metavar="R,G,B", help="Then divide by this deviation, as 0.229,0.224,0.225."),
+]
+BgrOption = Annotated[bool, typer.Option("--bgr", help="Give a picture with blue first.")]
 ThreadsOption = Annotated[
     int | None, typer.Option(min=1, help="Default: the cores that this process may use.")
 ]
@@ -54,6 +65,31 @@ ReportOption = Annotated[
 JsonOption = Annotated[
     bool, typer.Option("--json", help="Print the report's facts as JSON instead of tables.")
 ]
+
+
+@dataclass(frozen=True)
+class Normalization:
+    """How a picture's pixels become numbers."""
+
+    mean: tuple[float, ...] = ()
+    deviation: tuple[float, ...] = ()
+    bgr: bool = False
+
+
+def parse_normalization(mean: str | None, std: str | None, bgr: bool) -> Normalization:
+    deviation = _numbers(std, "--std", imagenet="0.229,0.224,0.225")
+    if 0 in deviation:
+        raise typer.BadParameter("a deviation cannot be 0", param_hint="--std")
+    return Normalization(_numbers(mean, "--mean", imagenet="0.485,0.456,0.406"), deviation, bgr)
+
+
+def _numbers(text: str | None, flag: str, imagenet: str) -> tuple[float, ...]:
+    words = (imagenet if text == "imagenet" else text or "").strip("[]()").replace(",", " ").split()
+    try:
+        return tuple(float(Fraction(word)) for word in words)
+    except (ValueError, ArithmeticError):
+        message = f"{text!r} is neither a number, one for each channel, nor `imagenet`"
+        raise typer.BadParameter(message, param_hint=flag) from None
 
 
 def parse_input_shapes(flags: list[str] | None) -> dict[str, list[int | str]] | None:

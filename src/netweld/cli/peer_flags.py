@@ -10,20 +10,26 @@ import typer
 
 from netweld.errors import UnsupportedError
 
-HELP = """Also accepted, from onnxsim and onnxslim: --overwrite-input-shape, --input-shapes,
---test-input-shape, --model-check, --model-check-inputs, --input-data-path, --skip-fuse-bn,
---skip-constant-folding, --skip-optimization(s), --skip-fusion-patterns, --no-large-tensor,
---size-threshold, --target-opset, --unused-output, --outputs, --mutable-initializer,
---include-subgraph and --verbose. From circle2circle: --O1 and the passes that netweld has."""
+HELP = """--inputs NAME... and --outputs NAME... cut out the part between those tensors. NAME:fp16
+gives one another type.
+
+Also accepted, from onnxsim and onnxslim: --overwrite-input-shape, --input-shapes,
+--test-input-shape, --model-check, --model-check-inputs, --input-data-path, --check-rtol,
+--check-atol, --skip-fuse-bn, --skip-constant-folding, --skip-optimization(s),
+--skip-fusion-patterns, --no-large-tensor, --size-threshold, --target-opset, --unused-output,
+--mutable-initializer, --include-subgraph, --inline-functions, --no-shape-infer,
+--skip-shape-inference and --verbose. From circle2circle: --O1 and the passes that netweld has."""
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     lists = {
-        "input_shapes": ["--overwrite-input-shape", "--input-shapes"],
+        "input_shapes": ["--input-shapes"],
+        "overwritten_shapes": ["--overwrite-input-shape"],
         "check_inputs": ["--test-input-shape", "--model-check-inputs", "--input-data-path"],
         "passes": ["--skip-optimizations", "--skip-optimizer", "--skip-fusion-patterns"],
         "unused_outputs": ["--unused-output"],
+        "inputs": ["--inputs"],
         "outputs": ["--outputs"],
     }
     for name, flags in lists.items():
@@ -35,6 +41,10 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--no-large-tensor", dest="fold_limit", nargs="?", const="1KB")
     parser.add_argument("--size-threshold", dest="fold_limit")
     parser.add_argument("--target-opset", dest="opset")
+    parser.add_argument("--check-rtol", type=float)
+    parser.add_argument("--check-atol", type=float)
+    parser.add_argument("--inline-functions", action="store_true")
+    parser.add_argument("--no-shape-infer", "--skip-shape-inference", action="store_true")
     parser.add_argument("--verbose", action="store_true")
     parser.add_argument("--model-check", action="store_true")
     parser.add_argument("--mutable-initializer", action="store_true")

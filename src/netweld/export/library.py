@@ -56,7 +56,7 @@ class Library:
 
 def library_of(interface: Interface, program: Program, weights: Weights, isa: Isa) -> Library:
     inputs = list(map(_tensor, interface.inputs, program.inputs))
-    _refuse_numpy(program)
+    refuse_numpy(program)
     outputs = list(map(_tensor, interface.outputs, program.outputs))
     program = replace(program, body=[_within_limits(program.inputs), *program.body])
     emitter = Emitter(isa)
@@ -77,7 +77,7 @@ def _within_limits(inputs: list[Port]) -> Stage:
     return Stage(guards)
 
 
-def _refuse_numpy(program: Program) -> None:
+def refuse_numpy(program: Program) -> None:
     ops = Counter(each.op for each in nested(program.body) if isinstance(each, HostStep))
     if ops:
         names = {op: op or "a value of a type without kernels" for op in ops}

@@ -23,6 +23,13 @@ def detach(node: ir.Node) -> list[ir.Value]:
     return released
 
 
+def prepend(graph: ir.Graph, node: ir.Node) -> None:
+    if len(graph):
+        graph.insert_before(graph[0], node)
+    else:
+        graph.append(node)
+
+
 def unlink(node: ir.Node) -> None:
     """Take the node out of its graph, keeping its inputs."""
     assert node.graph is not None

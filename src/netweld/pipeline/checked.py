@@ -1,69 +1,30 @@
-"""Optimizing with a check of the result, and finding the rewrite to blame when it fails."""
+"""Checking a job's result, and finding the rewrite to blame when it fails."""
 
 import bisect
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from typing import Any
 
-import onnx_ir as ir
+import numpy as np
 
 from netweld import formats, shapes
 from netweld.check.comparison import Comparison, Verdict
-from netweld.check.variants import tag_random_nodes
-from netweld.errors import InputError, UnsupportedError
-from netweld.formats.onnx.write import WANTS_DATA_FILE
-from netweld.graph.names import defined_values
-from netweld.graph.query import Array
-from netweld.pipeline.optimize import Options, Result, optimize_model
+from netweld.pipeline.halving import within_half
+from netweld.pipeline.job import Job, Report
+from netweld.pipeline.optimize import Result
 from netweld.rewrite.interface import freeze_overridable
-
-Report = Callable[[str], None]
-
-
-@dataclass(frozen=True)
-class Job:
-    source: formats.ModelSource
-    options: Options
-    outputs: Sequence[str] = ()
-    """The values to return instead of the model's outputs."""
-    unused_outputs: Sequence[str] = ()
-    external_data: bool = False
-    converts: bool = False
-    """Whether the result is wanted as ONNX, whatever the source is."""
-    samples: Mapping[str, Array] = field(default_factory=dict)
-    sample_shapes: Mapping[str, Sequence[int | str]] = field(default_factory=dict)
-
-    def load(self) -> ir.Model:
-        """The original, with the outputs that were asked for."""
-        model = formats.load(self.source)
-        if self.outputs or self.unused_outputs or self.external_data:
-            if formats.source_format(model) != ".onnx":
-                raise UnsupportedError("only an ONNX model can get other outputs or external data")
-            _select_outputs(model.graph, self.outputs, self.unused_outputs)
-            model.meta[WANTS_DATA_FILE] = self.external_data
-        tag_random_nodes(model)
-        return model
-
-    def run(self, report: Report = lambda _: None, max_rewrites: int | None = None) -> Result:
-        return optimize_model(
-            self.load(),
-            self.options,
-            max_rewrites=max_rewrites,
-            progress=lambda done, known: report(f"Optimizing: node {done:,} of {known:,}"),
-        )
 
 
 def verify(job: Job, result: Result, report: Report = lambda _: None) -> Verdict:
     """Compares the result with the original. A failure's message names the guilty rewrite."""
     report("Checking the result")
-    original = job.load()
+    original, options = job.load()
     if job.options.freeze_initializers:
         freeze_overridable(original)
-    if job.options.input_shapes:
-        shapes.set_input_shapes(original, job.options.input_shapes)
+    shapes.set_input_shapes(original, options.input_shapes)
     # The installed runtime may be older than the opset that was asked for.
     upgrades = job.options.opset is not None
 
-    with Comparison(original, job.samples, _sample_shapes(job)) as comparison:
+    with Comparison(original, job.given(original), job.wanted_shapes(), _limit(job)) as comparison:
 
         def judge(candidate: Result) -> Verdict:
             model = candidate.as_onnx() if job.converts else candidate.model
@@ -94,29 +55,15 @@ def _blame(job: Job, result: Result, count: int) -> str:
     return "It differs before any rule is applied"
 
 
-def _sample_shapes(job: Job) -> dict[str, list[int]]:
-    if not job.sample_shapes:
-        return {}
-    model = job.load()
-    shapes.set_input_shapes(model, job.sample_shapes)
-    return {
-        str(value.name): list(value.shape.numpy())
-        for value in model.graph.inputs
-        if value.shape is not None and value.shape.is_static()
-    }
+def _limit(job: Job) -> Callable[[Any, Any, float], bool] | None:
+    if job.tolerances is None:
+        return within_half if job.dtype == "fp32" else None
+    relative, absolute = job.tolerances
 
+    def is_close(actual: Any, expected: Any, error: float) -> bool:
+        if not isinstance(expected, np.ndarray) or expected.dtype.kind not in "fiu":
+            return error <= relative
+        is_alike = np.shape(actual) == expected.shape
+        return is_alike and np.allclose(actual, expected, relative, absolute, equal_nan=True)
 
-def _select_outputs(graph: ir.Graph, wanted: Sequence[str], unused: Sequence[str]) -> None:
-    values = {value.name: value for value in defined_values(graph)}
-    for name in wanted:
-        if name not in values:
-            raise InputError(f"the model has no tensor {name!r} to make an output of")
-    outputs = [values[name] for name in wanted] or list(graph.outputs)
-    names = [value.name for value in outputs]
-    for name in unused:
-        if name not in names:
-            raise InputError(f"the model has no output {name!r}; it has {names}")
-    kept = [value for value in outputs if value.name not in unused]
-    if not kept:
-        raise InputError("no output would be left")
-    graph.outputs[:] = kept
+    return is_close

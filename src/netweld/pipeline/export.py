@@ -4,11 +4,13 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+import onnx_ir as ir
+
 from netweld import formats
 from netweld.codegen.features import least_isa
 from netweld.errors import InputError, NetweldError
 from netweld.export.files import MARK, library_files
-from netweld.export.library import library_of
+from netweld.export.library import library_of, refuse_numpy
 from netweld.export.names import chosen_name, derived_name
 from netweld.files import Content, write_together
 from netweld.pipeline.generate import generate
@@ -43,6 +45,20 @@ def export(
     files = library_files(name, library, least_isa(machine.isa, library.kernels))
     _write(folder, files)
     return [folder / file for file in files]
+
+
+def obstacles(model: ir.Model) -> tuple[dict[str, int], str | None]:
+    """The ops that would run in NumPy, and why an export would be refused. Changes `model`."""
+    numpy_ops: dict[str, int] = {}
+    try:
+        interface, program, _ = generate(
+            model, _machine(None, 1), None, False, Variant(), lambda _: None, assumes=False
+        )
+        numpy_ops = dict(interface.numpy_ops)
+        refuse_numpy(program)
+    except NetweldError as error:
+        return numpy_ops, str(error)
+    return numpy_ops, None
 
 
 def _machine(isa: str | None, threads: int | None) -> Machine:

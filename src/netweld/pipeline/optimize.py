@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx
 import onnx_ir as ir
@@ -66,6 +66,12 @@ class Result:
         options = Options(None, self.options.skip, self.options.opset, self.options.fold_limit)
         return optimize_model(convert.to_onnx(self.model), options).model
 
+    def with_model(self, model: ir.Model, notes: list[str]) -> "Result":
+        """After a further change. A converted model keeps the counts of its own format."""
+        is_alike = formats.source_format(model) == formats.source_format(self.model)
+        after = count_ops(model) if is_alike else self.ops_after
+        return replace(self, model=model, ops_after=after, notes=self.notes + notes)
+
     def rule_counts(self) -> Counter[str]:
         return Counter(entry.rule for entry in self.applied)
 
@@ -77,9 +83,9 @@ class Result:
 
     def __str__(self) -> str:
         total = ("Total", self.ops_before.total(), self.ops_after.total())
-        parts = [_table([("Op", "Before", "After"), *self.op_rows(), total])]
+        parts = [table([("Op", "Before", "After"), *self.op_rows(), total])]
         if self.applied:
-            parts.append(_table([("Rule", "Applied"), *self.rule_counts().most_common()]))
+            parts.append(table([("Rule", "Applied"), *self.rule_counts().most_common()]))
         if self.overridable:
             parts.append(
                 f"Initializers that are also inputs stay, as a caller may override them: "
@@ -171,7 +177,7 @@ def count_ops(model: ir.Model) -> Counter[str]:
     )
 
 
-def _table(rows: Sequence[Sequence[object]]) -> str:
+def table(rows: Sequence[Sequence[object]]) -> str:
     # An op's name comes from the model, so its control characters are spelled out.
     cells = [[repr(str(cell))[1:-1] for cell in row] for row in rows]
     first, *others = (max(map(len, column)) for column in zip(*cells, strict=True))

@@ -8,6 +8,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from netweld.files import write_atomically
+from netweld.pipeline.inspection import cost_rows
 
 # Rows past these start hidden, which keeps a page of thousands of nodes quick to lay out.
 _ROWS_AT_FIRST = 100
@@ -26,6 +27,7 @@ def write_report(facts: Mapping[str, Any], path: Path) -> None:
         facts=facts,
         title=Path(facts["model"]).name,
         stages=_stages(facts),
+        costs=cost_rows(facts["costs"]),
         time_by_op=_time_by_op(facts["profile"]["steps"]) if "profile" in facts else {},
     )
     write_atomically(path, page.encode(errors="backslashreplace"))

@@ -3,6 +3,8 @@
 import operator
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
+from numbers import Integral
 
 import onnx_ir as ir
 
@@ -75,6 +77,29 @@ def set_input_shapes(model: ir.Model, input_shapes: InputShapes | None) -> None:
             set_dims(value, shapes[value])
         elif value.shape is not None and any(real_name(dim) in renamed for dim in value.shape):
             set_dims(value, [renamed.get(real_name(dim) or "", dim) for dim in value.shape])
+
+
+def with_own_dims(
+    model: ir.Model, input_shapes: InputShapes, *, others: bool
+) -> dict[str, Sequence[int | str | None]]:
+    """onnxsim's shapes in netweld's terms: a dim below 1, or one left out, is the model's own.
+
+    With `others`, the inputs that are not named keep their dims, even those of the same name.
+    """
+    if not isinstance(input_shapes, Mapping):
+        raise InputError("input shapes must map input names to shapes, as {'x': [1, 3, 224, 224]}")
+    asked = {_find_input(model.graph, name): shape for name, shape in input_shapes.items()}
+    fed = [value for value in model.graph.inputs if value.shape and not value.is_initializer()]
+    shapes: dict[str, Sequence[int | str | None]] = {}
+    for value, shape in (dict.fromkeys(fed if others else (), ()) | asked).items():
+        if isinstance(shape, str | bytes) or not isinstance(shape, Iterable):
+            raise InputError(f"the shape of input {value.name!r} must be a list, not {shape!r}")
+        own = [d if isinstance(d, int) and d >= 0 else real_name(d) for d in value.shape or ()]
+        shapes[str(value.name)] = [
+            old if new is None or (isinstance(new, Integral) and new < 1) else new
+            for old, new in zip_longest(own, shape)
+        ]
+    return shapes
 
 
 def _find_input(graph: ir.Graph, name: str | None) -> ir.Value:

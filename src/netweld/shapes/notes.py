@@ -9,11 +9,23 @@ from netweld.graph.query import graphs_within
 from netweld.shapes.inference import Shapes
 
 
-def annotate(model: ir.Model, shapes: Shapes) -> None:
-    """Replace the stored type and shape of every computed value with the inferred ones."""
+def annotate(model: ir.Model, shapes: Shapes, *, keeps_output_names: bool = False) -> None:
+    """Replace the stored type and shape of every computed value with the inferred ones.
+
+    With `keeps_output_names`, an output's dim changes only to a number, or if it had no name.
+    """
+    declared = {value: value.shape for value in model.graph.outputs if keeps_output_names}
     for graph in graphs_within(model.graph):
         for value in (value for node in graph for value in node.outputs if value.name):
             _annotate_value(value, shapes)
+    for value, old in declared.items():
+        if old is not None and value.shape is not None and len(old) == len(value.shape):
+            pairs = zip(old, value.shape, strict=True)
+            set_dims(value, [n if isinstance(n, int) or _is_blank(o) else o for o, n in pairs])
+
+
+def _is_blank(dim: int | ir.SymbolicDim) -> bool:
+    return not isinstance(dim, int) and not dim.value
 
 
 def _annotate_value(value: ir.Value, shapes: Shapes) -> None:

@@ -206,7 +206,9 @@ def _stem_codes(
     if output.shape != source.shape:
         filler = zero.cast(dtype).with_views(lambda view: view.broadcast_to(output.shape))
         context.emit(output, filler, None)
+        context.relabel("Pad")
     context.emit(inside, formula, None)
+    context.relabel("Pad" if output.shape != source.shape else "Copy")
     return replace(layer, source=leave_room(context, output), zero=zero, is_fresh=False)
 
 

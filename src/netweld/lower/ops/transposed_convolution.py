@@ -95,6 +95,7 @@ def _all_phases_at_once(
     if input_at(node, 2):
         formula += operand(context, per_channel(context, context.floats(2), shape), output)
     context.define(context.emit(output, formula, None))
+    context.relabel("nchwc.ReorderOutput")
 
 
 @lowers("ConvTranspose", unless="with weights that are not constant")

@@ -1,0 +1,1 @@
+"""Changes that a user asks for and that are no rewrites: other inputs, outputs or float types."""

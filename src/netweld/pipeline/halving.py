@@ -1,0 +1,145 @@
+"""Converting a model to float16, less whatever would overflow or lose the answer.
+
+Three things decide what stays in float32: the graph, the ranges on the check's inputs, and at last
+the error itself. A runtime on a CPU mostly computes float16 ops in float32, which hides that
+error, so it is measured on a copy that rounds every tensor.
+"""
+
+import bisect
+from collections.abc import Callable, Mapping, Sequence, Set
+from contextlib import closing
+
+import numpy as np
+import onnx_ir as ir
+
+from netweld import shapes
+from netweld.adapt import floats, hazards
+from netweld.check import variants
+from netweld.check.comparison import Comparison, Verdict
+from netweld.check.engines import onnx_engines
+from netweld.check.samples import Sampler
+from netweld.errors import CheckError, NetweldError
+from netweld.graph.names import defined_values, value_names
+from netweld.graph.query import Array
+from netweld.rewrite.prepare import inline_functions
+
+_TOLERANCE = 1e-2
+# Real inputs may well exceed the check's by this much.
+_HEADROOM = 4
+_CULPRITS_SOUGHT = 3
+
+
+def halved(
+    model: ir.Model,
+    given: Mapping[str, Array],
+    wanted_shapes: Mapping[str, Sequence[int]],
+    *,
+    keeps_io_types: bool,
+    report: Callable[[str], None],
+) -> tuple[ir.Model, str]:
+    """A float16 copy, and what to tell of it. A CheckError if even its weights lose the answer."""
+    model = _copy(model)
+    inline_functions(model)
+    inferred = shapes.infer(model)
+    singles = [v for v in defined_values(model.graph) if floats.is_single(v, inferred)]
+    if not singles:
+        return model, "The model has no float32 tensor to convert."
+    report("Measuring the tensors' ranges")
+    kept = hazards.hazards(model.graph, inferred)
+    computed = [str(value.name) for value in singles if not value.is_initializer()]
+    kept |= _out_of_range(model, computed, given, wanted_shapes)
+
+    def converted(kept: Set[str], *, simulated: bool = False) -> ir.Model:
+        copy = _copy(model)
+        floats.narrow(copy, shapes.infer(copy), kept, keeps_io_types=keeps_io_types)
+        if simulated:
+            floats.widen(copy, rounds=True)
+        return copy
+
+    report("Checking the float16 model")
+    with Comparison(model, given, wanted_shapes, within_half) as check:
+
+        def judged(kept: Set[str]) -> Verdict:
+            return check.judge(converted(kept, simulated=True))
+
+        verdict, kept = _search(judged, kept, singles, report)
+        result = converted(kept)
+        if verdict.status == "passed" and (loaded := check.judge(result)).status == "failed":
+            verdict = loaded
+    if verdict.status == "failed":
+        raise CheckError(f"float16 loses the answer, at a limit of 1e-2: {verdict.message}")
+    lead = "Float16 is checked at 1e-2" if verdict.status == "passed" else "Float16 is unchecked"
+    count = len(kept.intersection(str(value.name) for value in singles))
+    return result, f"{lead}: {verdict.message}.\n{count} of {len(singles)} tensors stay in float32."
+
+
+def within_half(actual: object, expected: object, error: float) -> bool:
+    return error <= _TOLERANCE
+
+
+def _search(
+    judged: Callable[[Set[str]], Verdict],
+    kept: set[str],
+    singles: Sequence[ir.Value],
+    report: Callable[[str], None],
+) -> tuple[Verdict, set[str]]:
+    """Keeps the first tensor whose rounding breaks the check, a few times over, and then all."""
+    order = [str(value.name) for value in singles]
+    for _ in range(_CULPRITS_SOUGHT):
+        if (verdict := judged(kept)).status != "failed":
+            return verdict, kept
+        report("Looking for the tensor that loses the answer in float16")
+        rest = [name for name in order if name not in kept]
+
+        def fails_with(last: int, kept: Set[str] = kept, rest: list[str] = rest) -> bool:
+            return judged({*kept, *rest[last + 1 :]}).status == "failed"
+
+        first = bisect.bisect_left(range(len(rest) - 1), True, key=fails_with)
+        kept = {*kept, *rest[first : first + 1]}
+    if (verdict := judged(kept)).status != "failed":
+        return verdict, kept
+    weights = {v.name for v in singles if v.const_value and len(v.const_value.shape) > 1}
+    kept = kept.union(name for name in order if name not in weights)
+    return judged(kept), kept
+
+
+def _out_of_range(
+    model: ir.Model,
+    tensors: Sequence[str],
+    given: Mapping[str, Array],
+    wanted_shapes: Mapping[str, Sequence[int]],
+) -> set[str]:
+    """Those whose largest value on the check's inputs is near either end of float16's range."""
+    probe = variants.repeatable(model)
+    graph, names = probe.graph, value_names(probe.graph)
+    values = {value.name: value for value in defined_values(graph)}
+    for name in tensors:
+        size = ir.node("Abs", [values[name]])
+        peak = ir.node("ReduceMax", size.outputs, {"keepdims": 0})
+        for node in (size, peak):
+            node.name = node.outputs[0].name = names.fresh("peak")
+        peak.outputs[0].type = ir.TensorType(floats.SINGLE)
+        # Beside its tensor, which can then be freed.
+        if producer := values[name].producer():
+            graph.insert_after(producer, [size, peak])
+        else:
+            graph.extend([size, peak])
+        graph.outputs.append(peak.outputs[0])
+    for engine in onnx_engines() if tensors else ():
+        try:
+            with closing(engine):
+                engine.open(probe)
+                samples = Sampler(probe, engine, wanted_shapes).samples(given)
+        except NetweldError:
+            continue
+        peaks = np.array([sample.expected[-len(tensors) :] for sample in samples])
+        peaks = np.where(np.isfinite(peaks), peaks, 0).max(axis=0)
+        unfit = (peaks > hazards.LARGEST / _HEADROOM) | ((peaks > 0) & (peaks < hazards.SMALLEST))
+        return {name for name, is_unfit in zip(tensors, unfit, strict=True) if is_unfit}
+    return set()
+
+
+def _copy(model: ir.Model) -> ir.Model:
+    copy = model.clone()
+    copy.meta.update(model.meta)
+    return copy
