@@ -40,10 +40,10 @@ def padded_with(
     if len(grown) == 1 and before[grown[0]] == 0 and grown[0] != output.blocked:
         # As when a cache grows by a token, where a fill of all would cost as much as the copy.
         filled = output.sliced(grown[0], view.shape[grown[0]], after[grown[0]])
-    context.emit(
-        filled, value.with_views(lambda v: v.permuted([]).broadcast_to(filled.shape)), name
-    )
-    context.emit(inside, load(view), name)
+    filler = value.with_views(lambda v: v.permuted([]).broadcast_to(filled.shape))
+    for part, formula in ((filled, filler), (inside, load(view))):
+        context.emit(part, formula, name)
+        context.relabel("Pad" if name is None else None)
     return output
 
 
