@@ -9,8 +9,9 @@ from typing import NamedTuple
 from benchmarks.cases import images
 from benchmarks.models.attention import recogniser, vit
 from benchmarks.models.classifiers import efficientnet, inception, resnext
-from benchmarks.models.detector import yolo
+from benchmarks.models.detector import yolo, yolo_nms, yolo_top
 from benchmarks.models.segmenter import deeplab
+from benchmarks.models.vocoder import vocoder
 
 
 class Style(NamedTuple):
@@ -19,8 +20,12 @@ class Style(NamedTuple):
     small_shapes: list
 
 
+_SCENES = [(1, 3, 640, 640), (2, 3, 224, 352)], [(1, 3, 96, 96), (2, 3, 64, 160)]
 STYLES = {
-    "yolo": Style(yolo, [(1, 3, 640, 640), (2, 3, 224, 352)], [(1, 3, 96, 96), (2, 3, 64, 160)]),
+    "yolo": Style(yolo, *_SCENES),
+    "yolo_nms": Style(yolo_nms, *_SCENES),
+    "yolo_top": Style(yolo_top, *_SCENES),
+    "vocoder": Style(vocoder, [(1, 72_000), (2, 20_000)], [(1, 1000), (2, 333)]),
     "inception": Style(inception, [(1, 3, 299, 299)], [(1, 3, 139, 139)]),
     "resnext": Style(resnext, [(1, 3, 224, 224)], [(1, 3, 64, 64)]),
     "efficientnet": Style(efficientnet, [(1, 3, 224, 224)], [(1, 3, 64, 64)]),

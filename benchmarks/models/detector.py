@@ -1,4 +1,7 @@
-"""A detector in the style of YOLOv8n, with its box decoder and anchor grid, at any size."""
+"""A detector in the style of YOLOv8n, with its box decoder and anchor grid, at any size.
+
+It ends in a score for every anchor and class, in non-maximum suppression, or in YOLOv10's two TopK.
+"""
 
 import numpy as np
 from onnx import TensorProto, numpy_helper
@@ -7,10 +10,58 @@ from benchmarks.models.layers import cat, conv, max_pool, silu
 from benchmarks.models.tracer import Tracer
 
 _BINS = 16
+_DIMS = ["batch", 3, "height", "width"]
 
 
 def yolo(case, small):
-    tracer = Tracer(case, ["batch", 3, "height", "width"])
+    y = _predictions(case, small)
+    return y.tracer.finish(y, ["batch", y.channels, "anchors"])
+
+
+def yolo_nms(case, small):
+    """Each row is an image's number, a box, a class and a score."""
+    boxes, scores = _boxes_and_scores(case, small)
+    # The weights are noise, so the threshold is set where a crowded scene's worth of boxes pass.
+    least = float(np.sort(scores.sample[0], None)[-40 if small else -400])
+    chosen = boxes.op("NonMaxSuppression", scores, [100], [0.45], [least], center_point_box=1)
+    image, label = (
+        chosen.op("Gather", [n], axis=1).op("Cast", to=TensorProto.FLOAT) for n in (0, 1)
+    )
+    box = boxes.op("GatherND", chosen.op("Gather", [0, 2], axis=1))
+    score = scores.op("GatherND", chosen).op("Unsqueeze", [1])
+    return boxes.tracer.finish(cat([image, box, label, score]), ["detections", 7])
+
+
+def yolo_top(case, small):
+    """Each row is a box, a score and a class."""
+    boxes, scores = _boxes_and_scores(case, small)
+    count, classes, scores = 10 if small else 300, scores.channels, scores.permute(0, 2, 1)
+    _, anchors = scores.op("ReduceMax", axes=[2], keepdims=0).op("TopK", [count], outputs=2)
+    boxes, scores = _rows(boxes, anchors), _rows(scores, anchors)
+    best, places = scores.op("Flatten").op("TopK", [count], outputs=2)
+    label = places.op("Mod", classes).op("Cast", to=TensorProto.FLOAT)
+    columns = [_rows(boxes, places / classes), *(x.op("Unsqueeze", [2]) for x in (best, label))]
+    return boxes.tracer.finish(cat(columns, axis=2), ["batch", count, 6])
+
+
+def _boxes_and_scores(case, small):
+    """To test a head, one convolution will do for the rest."""
+    if small:
+        x = conv(Tracer(case, _DIMS).input, 4 * _BINS + 5, 8, 8, pad=0)
+        y = _decode([x], 5)
+    else:
+        y = _predictions(case, small)
+    boxes, scores = y.op("Split", [4, y.channels - 4], axis=1, outputs=2)
+    return boxes.permute(0, 2, 1), scores
+
+
+def _rows(x, numbers):
+    spread = numbers.op("Unsqueeze", [2]).op("Tile", [1, 1, x.sample.shape[2]])
+    return x.op("GatherElements", spread, axis=1)
+
+
+def _predictions(case, small):
+    tracer = Tracer(case, _DIMS)
     width, depth, classes = (4, 1, 5) if small else (16, 2, 80)
 
     x = _unit(_unit(tracer.input, width, 3, 2), 2 * width, 3, 2)
@@ -29,7 +80,7 @@ def yolo(case, small):
         cat([_head(x, 4 * width, 4 * _BINS), _head(x, max(4 * width, classes), classes)])
         for x in (fine, middle, coarse)
     ]
-    return tracer.finish(_decode(maps, classes), ["batch", 4 + classes, "anchors"])
+    return _decode(maps, classes)
 
 
 def _unit(x, *arguments):
@@ -66,7 +117,7 @@ def _decode(maps, classes):
     batch = maps[0].size(0)
     rows = cat([x.view(batch, x.channels, -1) for x in maps], axis=2)
     bins, scores = rows.op("Split", [4 * _BINS, classes], axis=1, outputs=2)
-    grids = [_anchor_grid(x, stride) for x, stride in zip(maps, (8, 16, 32), strict=True)]
+    grids = [_anchor_grid(x, 8 << level) for level, x in enumerate(maps)]
     points, strides = (cat(parts, axis=0).permute(1, 0) for parts in zip(*grids, strict=True))
 
     points = points.op("Unsqueeze", [0])

@@ -12,7 +12,6 @@ from onnx import helper, numpy_helper
 
 from benchmarks.cases import make_feeds
 
-OPSET = [helper.make_opsetid("", 17)]
 IR_VERSION = 8
 
 
@@ -68,12 +67,13 @@ class Tensor:
 
 
 class Tracer:
-    def __init__(self, case, dims=None, seed=0):
+    def __init__(self, case, dims=None, seed=0, opset=17):
         """`case` describes a sample of the only input; `dims` names those that are dynamic."""
         ((name, sample),) = make_feeds(case, seed=seed + 1).items()
         self.rng = np.random.default_rng(seed)
         self.input = Tensor(self, name, sample)
         self._dims = dims or sample.shape
+        self._opsets = [helper.make_opsetid("", opset)]
         self._nodes = []
         self._weights = []
         self._options = onnxruntime.SessionOptions()
@@ -120,7 +120,7 @@ class Tracer:
             "output", onnx.TensorProto.FLOAT, dims or result.sample.shape
         )
         graph = helper.make_graph(self._nodes, "main_graph", [x], [y], self._weights)
-        return helper.make_model(graph, opset_imports=OPSET, ir_version=IR_VERSION)
+        return helper.make_model(graph, opset_imports=self._opsets, ir_version=IR_VERSION)
 
     def _add_node(self, op_type, inputs, output_count, attributes):
         name = f"/{op_type}_{len(self._nodes)}"
@@ -135,6 +135,6 @@ class Tracer:
         ]
         outputs = [helper.make_empty_tensor_value_info(name) for name in node.output]
         graph = helper.make_graph([node], "step", inputs, outputs)
-        model = helper.make_model(graph, opset_imports=OPSET, ir_version=IR_VERSION)
+        model = helper.make_model(graph, opset_imports=self._opsets, ir_version=IR_VERSION)
         session = onnxruntime.InferenceSession(model.SerializeToString(), self._options)
         return session.run(None, feeds)
