@@ -258,15 +258,18 @@ def test_the_command_shows_and_clears_only_its_own_files(cli, model, cache, word
 def test_a_program_with_every_kind_of_step_survives_its_encoding(tmp_path, builds):
     path = save_model(
         tmp_path / "m.onnx",
-        """(float[n, 3, h, w] x, bool flag) => (float[n, 3, ?, ?] y, int64[?, ?] found) {
+        """(float[n, 3, h, w] x, bool flag) => (float[n, 3, ?, ?] y, int64[] found, float[] d) {
             large = Resize<mode = "linear">(x, , scales)
             pooled = AveragePool<kernel_shape = [3, 3], pads = [1, 1, 0, 0]>(large)
             y = If(flag) <
                 then_branch = a () => (float[n, 3, ?, ?] p) { p = Relu(pooled) },
                 else_branch = b () => (float[n, 3, ?, ?] q) { q = Neg(pooled) }>
             found = NonZero(x)
+            square = Reshape(x, cube)
+            d = Det(square)
         }""",
         scales=np.array([1, 1, 1.5, 2.25], np.float32),
+        cube=np.array([-1, 1, 1]),
     )
     netweld.compile(path)
     for flag in (True, False):

@@ -125,3 +125,42 @@ def test_a_nan_spoils_only_its_own_transform(native):
         assert_agrees(np.delete(y, 3, 0), f32(np.stack([expected.real, expected.imag], -1)), 1e-6)
     assert run(x=r(0, 5, 1))[0].shape == (0, 5, 2)
     refuses(run, "length", x=r(2, 0, 1))
+
+
+def test_compaction_of_nothing_of_everything_and_of_nan(native):
+    model = build(
+        "(float[A,B] x, bool[C] c) => (int64[] n, float[] y, float[] z)",
+        "n = NonZero(x); y = Compress(x, c); z = Compress <axis=1> (x, c)",
+    )
+    arrays = [r(0, 3), r(3, 0), r(2, 19) * 0, r(2, 19), r.rng.choice(ODD, (3, 30))]
+    flags = [np.zeros(0, bool), np.zeros(19, bool), np.ones(99, bool)]
+    agree(native, model, *({"x": x, "c": c} for x in arrays for c in flags))
+
+
+def test_all_nan_are_one_value_and_so_are_both_zeros(native):
+    outputs = "float[] y, int64[] first, int64[] group, int64[] count"
+    run = native(build(f"(float[N] x) => ({outputs})", "y, first, group, count = Unique(x)"))
+    for x in (r(0), np.ones(50, "f"), r.rng.choice(ODD, 200), r(5000)):
+        assert_agrees(run(x=x), list(np.unique(x, True, True, True)), 0)
+
+
+def test_suppression_of_equal_flat_and_nan_boxes(native):
+    model = build(
+        "(float[B,N,4] b, float[B,C,N] s, float[1] least) => (int64[] y)",
+        "y = NonMaxSuppression(b, s, most, overlap, least)",
+        most=i64([50]),
+        overlap=f32([0.5]),
+    )
+    same, ties, low = np.tile(f32([0, 0, 1, 1]), (1, 20, 1)), np.ones((1, 2, 20), "f"), f32([0])
+    cases = [
+        (same, ties),
+        (same * 0, ties),
+        (same, -ties),
+        (same, ties * np.nan),
+        (r(1, 0, 4), r(1, 2, 0)),
+        (r(0, 5, 4), r(0, 2, 5)),
+    ]
+    run = agree(native, model, *({"b": b, "s": s, "least": low} for b, s in cases))
+    (rows,) = run(b=r.rng.choice(ODD, (1, 99, 4)), s=r.rng.choice(ODD, (1, 2, 99)), least=low)
+    assert len(np.unique(rows, axis=0)) == len(rows) > 0
+    assert (rows < [1, 2, 99]).all()

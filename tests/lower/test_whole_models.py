@@ -53,7 +53,7 @@ def test_sizes_that_depend_on_data_may_be_zero():
     body = "m = Greater(x, z); i = NonZero(m); t = Transpose(i); g = GatherND(x, t); y = Exp(g)"
     model = build("(float[N,3] x) => (float[?] y)", body, z=f32(0))
     summary = checked(model, {"x": r(9, 3)}, {"x": -r.pos(4, 3)})
-    assert summary.numpy_ops == {"NonZero": 1}
+    assert not summary.numpy_ops
 
 
 @pytest.mark.parametrize("index", [4, -5, 2**31, 2**62, -(2**63)])

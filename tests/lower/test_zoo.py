@@ -11,10 +11,8 @@ NATIVE = """
     resnet18 resnet50 mobilenet_v2 mobilenet_v3_large squeezenet1_1 densenet121 shufflenet_v2_x1_0
     convnext_tiny vgg11_bn_features r3d_18 unet resnet18_dyn shufflenet_v2_x1_0_dyn unet_dyn
     minilm_l6 ppocr_v6_det ppocr_v2_cls whisper_tiny_encoder shufflenet_v2_x1_0_dynamo
-    detr_resnet50_dyn silero_vad
+    detr_resnet50_dyn silero_vad piper_ljspeech
 """
-IN_NUMPY = {name: set() for name in NATIVE.split()}
-IN_NUMPY["piper_ljspeech"] = {"NonZero", "RandomNormalLike", "Range", "ScatterND"}
 
 
 def compiled_and_checked(zoo, name, all_feeds, **options):
@@ -26,10 +24,10 @@ def compiled_and_checked(zoo, name, all_feeds, **options):
     return session, kernels
 
 
-@pytest.mark.parametrize("name", IN_NUMPY)
+@pytest.mark.parametrize("name", NATIVE.split())
 def test_agrees_on_all_its_inputs(zoo, name):
     session, _ = compiled_and_checked(zoo, name, zoo.feeds(name))
-    assert set(session.summary.numpy_ops) <= IN_NUMPY[name]
+    assert not session.summary.numpy_ops
 
 
 @pytest.mark.parametrize("name", ["resnet18_dyn", "unet_dyn", "shufflenet_v2_x1_0_dyn"])

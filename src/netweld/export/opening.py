@@ -146,6 +146,10 @@ def emit_opening(module: Module, name: str, header: bytes, size: int) -> None:
         weights = r.advance(file, HEADER_BYTES, "uint8")
         _give_error(r, r.result("int32", "check_weights", weights, r.index(length) - HEADER_BYTES))
         r.give(r.result("int32", "start", result, weights, NULL, threads))
+    with module.routine(f"{name}_seed", "pointer", "int64") as (r, (model, seed)):
+        r.give_if(r.equal(model, NULL))
+        r.put(model, Model.SEED, seed)
+        r.put(model, Model.DRAWS, 0)
     with module.routine(f"{name}_close", "pointer") as (r, (model,)):
         r.give_if(r.equal(model, NULL))
         with r.when(r.unequal(team := take_team(r, model), NULL)):

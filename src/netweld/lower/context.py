@@ -39,6 +39,7 @@ STORAGE = {
 }
 # A larger table is computed by each run, rather than kept among the weights.
 _MAX_CONSTANT_TABLE = 1 << 22
+_MAX_SIZES_READ = 256
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class Context(Symbols):
         )
         self.first_buffer = len(self.memory.regions)
         self.handed: set[int] = set()
+        self._read: dict[ir.Value, list[Size]] = {}
         self._made: dict[object, View] = {}
 
     def nested(self, graph: ir.Graph) -> "Context":
@@ -121,10 +123,27 @@ class Context(Symbols):
             return None
         array = constant_array(value)
         sizes = self.known_sizes(value) if array is None else array.reshape(-1).tolist()
-        need(sizes is not None)
-        return sizes
+        return self._read_sizes(value) if sizes is None else sizes
+
+    def _read_sizes(self, value: ir.Value) -> list[Size]:
+        """Has the run read the elements that inference does not know."""
+        if value not in self._read:
+            count = math.prod(static(self.shape(value)))
+            need(self.dtype(value) in ("int32", "int64") and count <= _MAX_SIZES_READ)
+            flat = self.reshaped(self.plain(self.view(value)), (count,))
+            self._read[value] = [
+                size
+                if size is not None and self.knows([size])
+                else self.measured(flat.sliced(0, number, 1))
+                for number, size in enumerate(self.shapes.of(value).values or [None] * count)
+            ]
+        return self._read[value]
 
     def integers(self, index: int, name: str = "") -> list[int] | None:
+        """As `sizes`, for those that have to be constant."""
+        value = input_at(self.node, index)
+        if value and name not in self.node.attributes and constant_tensor(value) is None:
+            need(self.known_sizes(value) is not None)
         sizes = self.sizes(index, name)
         return None if sizes is None else static(sizes)
 
@@ -283,9 +302,11 @@ class Context(Symbols):
         numbered = tuple(pick and (sources.index(pick[0]), pick[1]) for pick in picks)
         self.emit(output, result(0, output.dtype), name, work=Shuffling(tuple(sources), numbered))
 
-    def position(self, shape: Shape, axis: int, dtype: str = "int64") -> Expr:
-        """Each element's index along one axis."""
+    def position(self, shape: Shape, axis: int | None = None, dtype: str = "int64") -> Expr:
+        """Each element's index along one axis, or else in row-major order."""
         nothing = self.memory.constant(np.empty(0, dtype), dtype)
+        if axis is None:
+            return position(replace(layouts.lay_out(dtype, shape)[0], buffer=nothing.buffer))
         return position(along(replace(nothing, shape=(shape[axis],), strides=(1,)), axis, shape))
 
     def filled(self, shape: Shape, formula: Expr, name: str | None = "") -> View:

@@ -24,6 +24,7 @@ from netweld.dims import (
 from netweld.graph.query import attribute, describe, input_at
 from netweld.limits import MAX_LOOP_TRIPS
 from netweld.lower.context import STORAGE, Context, Opaque, static
+from netweld.lower.copies import without_needless_copies
 from netweld.lower.crossings import pass_in_python, settle
 from netweld.lower.fusion import fuse, without_dead
 from netweld.lower.layouts import is_dense
@@ -43,7 +44,8 @@ TRIPS = symbol("#trips")
 
 def finished(context: Context) -> list[Item]:
     items = without_dead(context.items, context.handed, context.memory)
-    return fuse(items, context.handed, context.memory)
+    items = fuse(items, context.handed, context.memory)
+    return without_needless_copies(items, context.handed, context.memory)
 
 
 def _target(context: Context) -> int:

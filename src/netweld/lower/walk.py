@@ -8,6 +8,7 @@ from netweld.lower.bodies import inserted_body
 from netweld.lower.context import Context, NoKernel, need
 from netweld.lower.control import BLOCKS
 from netweld.lower.crossings import run_in_numpy
+from netweld.lower.measures import measure_outputs
 from netweld.lower.operands import is_read
 from netweld.lower.registry import LOWERINGS
 from netweld.program.program import Assume
@@ -58,13 +59,15 @@ class _Walk:
         context = self.context
         if not is_standard(node) or node.op_type not in LOWERINGS:
             return False
+        lowering = LOWERINGS[node.op_type]
         try:
+            measure_outputs(context, node)
             for value in used:
                 context.dtype(value)
-                for size in context.shape(value):
+                for size in () if lowering.counts else context.shape(value):
                     if not context.shapes.at_least(size, 0):
                         context.require(size, "its input is too small")
-            LOWERINGS[node.op_type].lower(context, node)
+            lowering.lower(context, node)
         except NoKernel:
             return False
         # If an output is missing, NumPy gives them all, and the kernel dies unused.

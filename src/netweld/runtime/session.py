@@ -1,9 +1,11 @@
 """`Session`: a compiled model, as users hold it."""
 
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from numbers import Integral
 from typing import Any, Protocol, Self
 
 from netweld.errors import InputError, NetweldError
@@ -105,6 +107,12 @@ class Session:
             for key, step in steps.items()
         ]
 
+    def seed(self, number: int) -> None:
+        """Start the random ops afresh: the same runs then draw the same numbers."""
+        if not isinstance(number, Integral):
+            raise InputError(f"a seed is a whole number, not {number!r}")
+        self._opened()[1].generator[:] = array("q", [(int(number) + 2**63) % 2**64 - 2**63, 0])
+
     def close(self) -> None:
         """Free the weights, the arenas and the code, once the runs under way have ended."""
         self._main = self._builder = None
@@ -172,6 +180,7 @@ class Session:
                     f"{n!r} {list(getattr(x, 'shape', ()))}" for n, x in feeds.items()
                 )
                 raise InputError(f"the model cannot run on inputs {shapes}: {error}") from error
+            executable.generator = main.generator
             self._variants.add(variant, executable)
             self._kernels.update(executable.script.kernels)
         return executable

@@ -24,6 +24,39 @@ def top(s):
 
 
 @family
+def top_channels(s):
+    channels = s.channels() + 20
+    x = s.blocked(s.image(channels, lengths=LENGTHS[:5]), channels)
+    return s.op("TopK", x, s.integers(s.pick(1, 5, 8)), axis=1, outputs=2)
+
+
+@family
+def compaction(s):
+    dtype = s.pick("float32", "bool", "int64", "uint8")
+    dims = [s.size((1, 2, 9)) for _ in range(s.pick(0, 1, 2))] + [s.size(LONG)]
+    x, axis = _with_ties(s, *dims, dtype=dtype), s.pick(None, *range(len(dims)))
+    options = {} if axis is None else {"axis": axis}
+    flags = _with_ties(s, dims[axis or 0], dtype="bool")
+    numbers = _with_ties(s, *dims, dtype=s.pick("float32", "int64", "int8"))
+    distinct = s.op("Unique", numbers, sorted=s.pick(0, 1), outputs=4, **options)
+    return [s.op("NonZero", x), s.op("Compress", x, flags, **options), *distinct]
+
+
+@family
+def suppression(s):
+    images, classes, count = s.size((1, 2)), s.size((1, 3)), s.size(LONG)
+    boxes = s.input(images, count, 4, draw=lambda shape: s.rng.integers(0, 12, shape))
+    if s.pick(0, 1):
+        scores = _with_ties(s, images, classes, count)
+    else:
+        scores = s.op("Transpose", s.input(images, count, classes), perm=[0, 2, 1])
+    given = s.input(1, dtype="int64", draw=lambda shape: s.rng.integers(0, 20, shape))
+    most = s.pick(given, s.integers(3), s.integers(2**63 - 1))
+    limits = s.floats([s.pick(0, 0.25, 0.5)]), s.pick("", s.floats([0]), s.input(1))
+    return s.op("NonMaxSuppression", boxes, scores, most, *limits, center_point_box=s.pick(0, 1))
+
+
+@family
 def scatter(s):
     dtype = s.pick("float32", "float32", "int64", "int32")
     options = {"reduction": s.pick("none", "none", "add", "mul", "max", "min")}

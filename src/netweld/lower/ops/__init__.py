@@ -2,6 +2,7 @@
 
 from netweld.lower.ops import (
     attention,
+    chance,
     convolution,
     einsum,
     elementwise,
@@ -24,6 +25,7 @@ from netweld.lower.ops import (
     sampling,
     scanning,
     scattering,
+    selection,
     signals,
     slicing,
     transposed_convolution,
@@ -31,6 +33,7 @@ from netweld.lower.ops import (
 
 __all__ = [
     "attention",
+    "chance",
     "convolution",
     "einsum",
     "elementwise",
@@ -53,6 +56,7 @@ __all__ = [
     "sampling",
     "scanning",
     "scattering",
+    "selection",
     "signals",
     "slicing",
     "transposed_convolution",

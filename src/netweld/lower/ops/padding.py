@@ -87,7 +87,7 @@ def _padded_by_repeating(
     return output
 
 
-def _amounts(context: Context, rank: int) -> tuple[list[Size], list[Size]]:
+def pad_amounts(context: Context, rank: int) -> tuple[list[Size], list[Size]]:
     pads = context.sizes(1, "pads") or []
     listed = context.integers(3) or range(rank)
     need(len(pads) == 2 * len(listed) == 2 * len(normal_axes(listed, rank)))
@@ -98,10 +98,10 @@ def _amounts(context: Context, rank: int) -> tuple[list[Size], list[Size]]:
     return before, after
 
 
-@lowers("Pad", unless="by amounts that depend on data")
+@lowers("Pad", unless="along axes that depend on data")
 def lower_pad(context: Context, node: ir.Node) -> None:
     tensor, dtype = context.tensor(node.inputs[0]), context.dtype(node.inputs[0])
-    before, after = _amounts(context, len(tensor.shape))
+    before, after = pad_amounts(context, len(tensor.shape))
     mode = attribute(node, "mode", "constant")
     need(mode in ("constant", "edge", "reflect", "wrap"))
     value: View | Expr = constant(attribute(node, "value", 0), dtype)

@@ -22,7 +22,7 @@ def in_rows(context: Context, view: View) -> View:
     """Ready to be scanned along its last axis."""
     context.require(LONGEST_ROW - view.shape[-1], "its axis is too long")
     is_short = context.setting.typical(view.shape[-1]) < 2 * context.lanes
-    return view if is_short or view.is_contiguous_along(view.rank - 1) else context.copied(view)
+    return context.plain(view) if is_short or view.strides[-1] == 1 else context.copied(view)
 
 
 @lowers("TopK")

@@ -34,7 +34,8 @@ def _regrouped_channels(tensor: View | Channels, shape: Shape) -> Channels | Non
     return replace(channels, numbers=channels.numbers.reshape(middle)) if fits else None
 
 
-@lowers("Reshape", "Flatten", "Squeeze", "Unsqueeze", unless="to a shape that depends on data")
+@lowers("Reshape", "Flatten")
+@lowers("Squeeze", "Unsqueeze", unless="along axes that depend on data")
 def lower_reshape(context: Context, node: ir.Node) -> None:
     tensor, shape = context.tensor(node.inputs[0]), context.output_shape
     context.require_equal(product(tensor.shape), product(shape))
@@ -62,12 +63,12 @@ def lower_transpose(context: Context, node: ir.Node) -> None:
     context.define(context.realized(tensor).permuted(order))
 
 
-@lowers("Expand", unless="to a shape that depends on data")
+@lowers("Expand")
 def lower_expand(context: Context, node: ir.Node) -> None:
     context.define(context.broadcast(context.input(), context.output_shape))
 
 
-@lowers("Tile", unless="by repeats that depend on data")
+@lowers("Tile")
 def lower_tile(context: Context, node: ir.Node) -> None:
     view, repeats = context.plain(context.input()), context.sizes(1) or []
     need(len(repeats) == view.rank)

@@ -8,86 +8,23 @@ from functools import partial, reduce
 import numpy as np
 import onnx_ir as ir
 
-from netweld.dims import Size, ceil_div, maximum, minimum, product, truncate_float32
-from netweld.graph.query import attribute, input_at
+from netweld.dims import Size, ceil_div, maximum, minimum, product
+from netweld.graph.query import attribute
 from netweld.lower.context import Context, NoKernel, along, need
 from netweld.lower.ops.indexing import without_stride
-from netweld.lower.ops.reduction import collapsed, normal_axes
-from netweld.lower.ops.stretches import ROUNDINGS, TRANSFORMS, Filter, Stretch
+from netweld.lower.ops.reduction import collapsed
+from netweld.lower.ops.scales import stretches_of
+from netweld.lower.ops.stretches import ROUNDINGS, Filter, Stretch
 from netweld.lower.registry import lowers
 from netweld.program.expression import Expr, constant, load, result, take, where
 from netweld.program.kernels import Pass
 from netweld.program.view import Shape, View, replaced
-from netweld.shapes.facts import Real
 
 _TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
 # From this growth on, a pass over the small input costs little beside one over the output.
 _STEEP_GROWTH = 16
-# A scale that is computed from sizes reaches a kernel as a size: an integer, in these parts of 1.
-_SCALE_PARTS = 2.0**40
 # Bytes with their channels last are interpolated with whole weights, in these parts of 1.
 _FIXED_POINT = 1024
-
-
-def _floats(context: Context, node: ir.Node, index: int) -> list[Expr] | None:
-    """Old exporters get a target size by dividing it by the input's."""
-    value = input_at(node, index)
-    if value is None or context.shape(value) == (0,):
-        return None
-    numbers = []
-    for item in context.shapes.of(value).elements or [None]:
-        if isinstance(item, Real) and item.formula is not None:
-            parts = truncate_float32(("mul", item.formula, _SCALE_PARTS))
-            need(context.knows([parts]))
-            numbers.append(
-                constant(parts / _SCALE_PARTS)
-                if isinstance(parts, int)
-                else constant(parts) / _SCALE_PARTS
-            )
-        elif isinstance(item, float):
-            numbers.append(constant(item))
-        else:
-            raise NoKernel
-    return numbers
-
-
-def _scales(context: Context, node: ir.Node, index: int, sizes: list[Size]) -> list[Expr] | None:
-    if listed := attribute(node, "scales"):
-        return list(map(constant, listed))
-    scales = _floats(context, node, index)
-    policy = attribute(node, "keep_aspect_ratio_policy", "stretch")
-    if scales or policy == "stretch":
-        return scales
-    need(all(isinstance(size, int) and size for size in sizes))
-    ratios = context.array(3).astype(np.float32) / np.array(sizes, np.float32)
-    return [constant(float(ratios.min() if policy == "not_larger" else ratios.max()))] * len(sizes)
-
-
-def _stretches(context: Context, node: ir.Node, source: View) -> list[Stretch]:
-    is_old = node.op_type == "Upsample" or context.opset < 11
-    transform = attribute(
-        node, "coordinate_transformation_mode", "asymmetric" if is_old else "half_pixel"
-    )
-    crops, shape = transform == "tf_crop_and_resize", context.output_shape
-    axes = [normal_axes([a], source.rank)[0] for a in attribute(node, "axes") or range(source.rank)]
-    scales = _scales(context, node, 1 if is_old else 2, [source.shape[axis] for axis in axes])
-    whole = [constant(0)] * len(axes) + [constant(1)] * len(axes)
-    bounds = (_floats(context, node, 1) if crops else None) or whole
-    need(transform in TRANSFORMS and len(bounds) == 2 * len(axes) == 2 * len(scales or axes))
-    if not crops and shape == source.shape:
-        return []
-    stretches = (
-        Stretch(
-            axis,
-            transform,
-            source.shape[axis],
-            shape[axis],
-            scales[n] if scales else None,
-            *bounds[n :: len(axes)],
-        )
-        for n, axis in enumerate(axes)
-    )
-    return list(stretches)
 
 
 def _origin(source: View, stretches: list[Stretch]) -> View:
@@ -249,7 +186,7 @@ def _resampled(context: Context, node: ir.Node, source: View, stretches: list[St
 def lower_resize(context: Context, node: ir.Node) -> None:
     source, shape, mode = context.input(), context.output_shape, attribute(node, "mode", "nearest")
     need(mode in _TAPS and source.rank == len(shape))
-    stretches = _stretches(context, node, source)
+    stretches = stretches_of(context, node, source)
     moved = {stretch.axis: stretch for stretch in stretches if not stretch.is_identity}
     for axis, (size, count) in enumerate(zip(source.shape, shape, strict=True)):
         if axis in moved:

@@ -28,11 +28,15 @@ def _in_order(work: Running, op: Op, setting: Setting) -> list[Scheduled]:
     return [Scheduled(kernel, "scan", product(op.output.shape))]
 
 
-@lowers("CumSum", "CumProd", unless="along an axis that depends on data")
-def lower_scan(context: Context, node: ir.Node) -> None:
-    source, axes = context.dense(context.input()), context.integers(1) or []
-    need(source.dtype in ("float32", "int32", "int64") and len(axes) == 1)
-    (axis,) = normal_axes(axes, source.rank)
+def accumulated(
+    context: Context,
+    source: View,
+    axis: int,
+    op: str = "add",
+    exclusive: bool = False,
+    reverse: bool = False,
+) -> View:
+    source = context.dense(source)
     size, output = source.shape[axis], context.memory.allocate(source.dtype, source.shape)
     rest = maximum(size - 1, 0)
 
@@ -40,16 +44,24 @@ def lower_scan(context: Context, node: ir.Node) -> None:
         view = context.reshaped(
             view, (product(view.shape[:axis]), size, product(view.shape[axis + 1 :]))
         )
-        if attribute(node, "reverse"):
+        if reverse:
             return view.sliced(1, size - 1 - start, count, -1)
         return view.sliced(1, start, count)
 
-    sums, exclusive = node.op_type == "CumSum", attribute(node, "exclusive", 0)
     first = partial(part, start=0, count=minimum(size, 1))
     context.emit(
-        first(output), constant(not sums, source.dtype) if exclusive else load(first(source))
+        first(output), constant(op == "mul", source.dtype) if exclusive else load(first(source))
     )
     term = load(part(source, 0 if exclusive else 1, rest))
-    formula = load(part(output, 0, rest)).apply("add" if sums else "mul", term)
+    formula = load(part(output, 0, rest)).apply(op, term)
     context.emit(part(output, 1, rest), formula, work=Running())
-    context.define(output)
+    return output
+
+
+@lowers("CumSum", "CumProd", unless="along an axis that depends on data")
+def lower_scan(context: Context, node: ir.Node) -> None:
+    source, axes = context.input(), context.integers(1) or []
+    need(source.dtype in ("float32", "int32", "int64") and len(axes) == 1)
+    (axis,), op = normal_axes(axes, source.rank), "add" if node.op_type == "CumSum" else "mul"
+    options = (bool(attribute(node, name)) for name in ("exclusive", "reverse"))
+    context.define(accumulated(context, source, axis, op, *options))

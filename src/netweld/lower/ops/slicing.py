@@ -33,36 +33,47 @@ def sliced(
     return (context.plain(view) if view.blocked == axis else view).sliced(axis, start, count, step)
 
 
-def _first_index(context: Context, start: Size, size: Size, step: int) -> Size:
-    if context.shapes.at_least(-1, start):
-        start += size
-    elif not context.shapes.at_least(start, 0):
-        start += size * minimum(maximum(-start, 0), 1)
-    limit = size if step > 0 else size - 1
-    start = start if context.shapes.at_least(start, 0) else maximum(start, 0)
-    return start if context.shapes.at_least(limit, start) else minimum(start, limit)
+def clamped_index(context: Context, index: Size, size: Size, low: int, high: Size) -> Size:
+    """Counted from the end if negative, and then kept from `low` to `high`."""
+    at_least = context.shapes.at_least
+    if at_least(-1, index):
+        index = maximum(index, -(2**62)) + size
+    elif not at_least(index, 0):
+        # "To the end" is often the largest integer, to which nothing can be added.
+        index = minimum(maximum(index, -size - 1), size)
+        index += size * minimum(maximum(-index, 0), 1)
+    index = index if at_least(index, low) else maximum(index, low)
+    return index if at_least(high, index) else minimum(index, high)
 
 
-@lowers("Slice", unless="with bounds that depend on data")
-def lower_slice(context: Context, node: ir.Node) -> None:
-    tensor, shape = context.tensor(node.inputs[0]), context.output_shape
-    starts = context.sizes(1, "starts") or []
+def slices_of(context: Context, node: ir.Node) -> list[tuple[int, Size, int]]:
+    """Each sliced axis, with its first index and its step."""
+    shape, starts, slices = context.shape(node.inputs[0]), context.sizes(1, "starts") or [], []
     axes = context.integers(3, "axes") or range(len(starts))
     steps = context.integers(4) or [1] * len(starts)
-    need(len(axes) == len(steps) == len(starts) and all(steps) and len(shape) == len(tensor.shape))
+    need(len(axes) == len(steps) == len(starts) and all(steps))
+    for listed, start, step in zip(axes, starts, steps, strict=True):
+        (axis,) = normal_axes([listed], len(shape))
+        first = clamped_index(context, start, shape[axis], 0, shape[axis] - (step < 0))
+        slices.append((axis, first, step))
+    return slices
+
+
+@lowers("Slice", unless="with axes or steps that depend on data")
+def lower_slice(context: Context, node: ir.Node) -> None:
+    tensor, shape = context.tensor(node.inputs[0]), context.output_shape
+    need(len(shape) == len(tensor.shape))
     if product(shape) == 0:
         context.define(context.memory.allocate(tensor.dtype, shape))
         return
-    for listed, start, step in zip(axes, starts, steps, strict=True):
-        (axis,) = normal_axes([listed], len(shape))
-        first = _first_index(context, start, tensor.shape[axis], step)
+    for axis, first, step in slices_of(context, node):
         # A step past the axis takes one element, and must not overflow a stride.
         step = max(min(step, 2**31), -(2**31)) if shape[axis] != 1 else 1
         tensor = sliced(context, tensor, axis, first, shape[axis], step)
     context.define(tensor)
 
 
-@lowers("Split", unless="into sizes that depend on data")
+@lowers("Split")
 def lower_split(context: Context, node: ir.Node) -> None:
     tensor = context.tensor(node.inputs[0])
     (axis,) = normal_axes([attribute(node, "axis", 0)], len(tensor.shape))

@@ -128,10 +128,17 @@ def transpose(site: Site) -> Fact:
 @rule("Expand")
 def expand(site: Site) -> Fact:
     data, target = site.fact(), site.sizes(1) or ()
-    asked = tuple(site.fresh() if size is None else size for size in target)
+    asked = tuple(1 if size is None else size for size in target)
     for size in asked:
         site.require_at_least(size, 0, "each size in its target")
     shape = site.broadcast_shapes([site.shape(), asked])
+    if None in target:
+        # Only a size of 1 can change.
+        entries = zip(shape, [1] * (len(shape) - len(target)) + [*target], strict=True)
+        return site.tensor(
+            None if entry is None and not site.known.unequal(size, 1) else size
+            for size, entry in entries
+        )
     if not site.tracks(shape, data):
         return site.tensor(shape)
     return site.tensor(shape, np.broadcast_to(data.array(), static(shape) or ()).flat)
