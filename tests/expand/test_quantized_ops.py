@@ -7,7 +7,7 @@ import netweld
 from netweld import formats
 from netweld.rewrite import rewrite
 from tests.cases.building import Data, build, f32
-from tests.expand.harness import Fed, Node, check
+from tests.expand.harness import Fed, Node, check, model_of
 from tests.oracle import assert_agrees, run_ort
 
 r = Data("quantized")
@@ -90,6 +90,15 @@ def test_dynamic_ops(stored):
         Node("MatMulIntegerToFloat", q, weights(stored, 2, 8, 5), f32(0.1), r.pos(2, 1, 5)),
         native=False,
     )
+
+
+def test_a_quantized_mean_for_which_onnx_runtime_has_no_kernel():
+    x, scale, zero = fed(u8, 2, 3, 5, scale=0.5)
+    node = Node("QLinearReduceMean", x, scale, zero, f32(1), u8(9), axes=[2], keepdims=0)
+    model, feeds = model_of([node])
+    exact = (x.array.mean(2) - zero) * 0.5 + 9
+    (actual,) = netweld.compile(model, threads=1).run(None, feeds)
+    assert actual.dtype == u8 and np.abs(actual - exact).max() <= 0.501
 
 
 def test_products_of_16_bit_integers_are_exact():
