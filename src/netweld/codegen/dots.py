@@ -1,5 +1,6 @@
 """The multiply instructions. One that the CPU lacks is emulated, which lets any host test it."""
 
+from dataclasses import replace
 from functools import reduce
 
 from netweld.codegen.values import Value, literal
@@ -47,6 +48,15 @@ def _emulated(f: VectorCode, dot: Dot, sources: Value, weights: Value) -> Value:
         pairs = map(f.add, terms[::2], terms[1::2])
         terms = [f.intrinsic("smin", f.at_least(pair, -(2**15)), 2**15 - 1) for pair in pairs]
     return reduce(f.add, terms)
+
+
+def pair_sums(f: VectorCode, unsigned: Value, signed: Value) -> Value:
+    """The first half of pmaddubsw: sums of two products, in 16 bits."""
+    unsigned = f.reinterpreted(unsigned, "uint8")
+    feature, name = _INTRINSICS.get((PMADDUBSW.name, f.lanes), ("", ""))
+    if f.isa.has(feature):
+        return _call(f, name, f.splat(literal(0, "int16"), 2 * f.lanes), unsigned, signed)
+    return f.convert("trunc", _emulated(f, replace(PMADDUBSW, depth=2), unsigned, signed), "int16")
 
 
 def accumulate(f: VectorCode, dot: Dot, total: Value, sources: Value, weights: Value) -> Value:

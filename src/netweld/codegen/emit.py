@@ -11,6 +11,7 @@ from netweld.codegen.kernels.attention import emit_attend_few, emit_attend_many
 from netweld.codegen.kernels.chain import emit_chain
 from netweld.codegen.kernels.fourier import emit_fourier
 from netweld.codegen.kernels.gemm import emit_gemm
+from netweld.codegen.kernels.matrices import emit_decoded, emit_lookup, emit_streamed
 from netweld.codegen.kernels.movement import emit_map, emit_shuffle, emit_transpose
 from netweld.codegen.kernels.recurrence import emit_recurrence
 from netweld.codegen.kernels.reduce import emit_reduce
@@ -22,7 +23,7 @@ from netweld.codegen.kernels.suppression import emit_suppress
 from netweld.codegen.kernels.winograd import emit_winograd
 from netweld.codegen.random import emit_draw
 from netweld.dims import Size
-from netweld.program import attention, kernels, sampling, selection, signals
+from netweld.program import attention, kernels, matrices, sampling, selection, signals
 from netweld.program.machine import Isa
 
 _EMITTERS: dict[type[kernels.Kernel], Callable[[Function, Any], None]] = {
@@ -43,6 +44,9 @@ _EMITTERS: dict[type[kernels.Kernel], Callable[[Function, Any], None]] = {
     sampling.Regions: emit_regions,
     signals.Fourier: emit_fourier,
     signals.Draw: emit_draw,
+    matrices.Streamed: emit_streamed,
+    matrices.Decoded: emit_decoded,
+    matrices.Lookup: emit_lookup,
     attention.AttendMany: emit_attend_many,
     attention.AttendFew: emit_attend_few,
 }

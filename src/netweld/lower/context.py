@@ -9,6 +9,8 @@ import numpy as np
 import onnx_ir as ir
 
 from netweld.dims import Dim, Size
+from netweld.evaluate import run_node
+from netweld.graph.matrices import stays_packed
 from netweld.graph.opsets import opset_of
 from netweld.graph.origins import origins
 from netweld.graph.query import Array, constant_array, constant_tensor, input_at
@@ -174,6 +176,12 @@ class Context(Symbols):
         dtype = self.dtype(value)
         if (tensor := constant_tensor(value)) is not None:
             return self.memory.constant(tensor.numpy(), dtype, key=value)
+        if stays_packed(value):
+
+            def fill(place: Array) -> None:
+                place.view(dtype)[...] = self._evaluated(value).reshape(-1)
+
+            return self.memory.allocate(dtype, self.shape(value), fill=fill)
         sizes = self.known_sizes(value)
         assert sizes is not None, "a value is read before its node is lowered"
 
@@ -184,6 +192,14 @@ class Context(Symbols):
             return total
 
         return self.reshaped(self.table((len(sizes),), listed), self.shape(value))
+
+    def _evaluated(self, value: ir.Value) -> Array:
+        """For a reader of quantized weights that turns out to have no kernel."""
+        node, array = value.producer(), constant_array(value)
+        if node is None or array is not None:
+            return np.asarray(array)
+        operands = [self._evaluated(each) if each else None for each in node.inputs]
+        return np.asarray(run_node(node, operands, self.opsets)[0])
 
     def view(self, value: ir.Value | None) -> View:
         return self.realized(self.tensor(value))

@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 import netweld.lower.ops  # noqa: F401  (fills the registry)
+from netweld.graph.matrices import stays_packed
 from netweld.graph.query import constant_tensor, is_standard, subgraphs
 from netweld.lower.bodies import inserted_body
 from netweld.lower.context import Context, NoKernel, need
@@ -30,7 +31,8 @@ class _Walk:
 
     def is_known(self, value: ir.Value) -> bool:
         """Such a value needs no node: a reader that wants it in memory has it made."""
-        return constant_tensor(value) is not None or self.context.known_sizes(value) is not None
+        is_constant = constant_tensor(value) is not None or stays_packed(value)
+        return is_constant or self.context.known_sizes(value) is not None
 
     def visit(self, node: ir.Node) -> None:
         context = self.context

@@ -5,6 +5,7 @@ from tests.codegen.families import (  # noqa: F401
     attention,
     chains,
     indexed,
+    matrices,
     movement,
     positions,
     windows,

@@ -11,9 +11,7 @@ import onnx_ir as ir
 
 from netweld.expand.body import Body, Optional, Value
 from netweld.expand.registry import expansion
-
-INTEGER_ACTIVATIONS = "netweld.integer_activations"
-"""A note on a DequantizeLinear: the file lets its MatMul round the other factor to 8 bits."""
+from netweld.graph.marks import INTEGER_ACTIVATIONS
 
 _TYPE = ir.DataType
 # The values of bitsandbytes' sixteen codes: FP4, which has a sign bit, and NF4.

@@ -9,6 +9,7 @@ from netweld.graph.query import attribute, constant_array, input_at
 from netweld.lower.channels import MAX_CHANNELS, channels_of
 from netweld.lower.context import Context, need, static
 from netweld.lower.operands import operand, source
+from netweld.lower.ops.matrices import from_matrix
 from netweld.lower.ops.reduction import normal_axes
 from netweld.lower.ops.slicing import sliced
 from netweld.lower.registry import lowers
@@ -51,7 +52,7 @@ def _by_constant(context: Context, node: ir.Node, axis: int) -> bool:
 @lowers("Gather")
 def lower_gather(context: Context, node: ir.Node) -> None:
     (axis,) = normal_axes([attribute(node, "axis", 0)], len(context.shape(node.inputs[0])))
-    if _by_constant(context, node, axis):
+    if (axis == 0 and from_matrix(context, node)) or _by_constant(context, node, axis):
         return
     data, indices = context.input(), context.plain(context.input(1))
     data = context.plain(data) if data.blocked == axis else data

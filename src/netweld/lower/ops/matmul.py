@@ -9,6 +9,7 @@ from netweld.lower.context import Context, need
 from netweld.lower.layers import Layer, layer_of, leave_room
 from netweld.lower.layouts import suits
 from netweld.lower.operands import operand, source
+from netweld.lower.ops.matrices import as_rows, right_matrix, times_matrix
 from netweld.lower.registry import lowers
 from netweld.lower.schedule.packing import Filters
 from netweld.lower.schedule.products import MatrixProduct
@@ -76,7 +77,10 @@ def _output(context: Context, left: View, shape: Shape, dtype: str) -> View:
 @lowers("MatMul")
 def lower_matmul(context: Context, node: ir.Node) -> None:
     shape, right_rank = context.output_shape, len(context.shape(node.inputs[1]))
-    layer = layer_of(context, node, 1) if right_rank == 2 else Layer(context.floats())
+    matrix = right_matrix(context, node)
+    layer = (
+        layer_of(context, node, 1) if right_rank == 2 and not matrix else Layer(context.floats())
+    )
     left = layer.source
     need(left.rank and right_rank)
     whole = list(shape) if right_rank > 1 else [*shape, 1]
@@ -84,9 +88,11 @@ def lower_matmul(context: Context, node: ir.Node) -> None:
     if left.rank == 1:
         left, added = left.with_axis(0), [*added, -2]
         whole.insert(len(whole) - 1, 1)
-    left = as_left_operand(context, left)
+    left = as_rows(context, left) if matrix else as_left_operand(context, left)
     output = _output(context, left, tuple(whole), layer.dtype)
-    if layer.weights is not None:
+    if matrix:
+        times_matrix(context, left, matrix, output, result())
+    elif layer.weights is not None:
         filters = Filters(layer.weights.T[None], (layer.key, "T"))
         formula = layer.formula(context, output, output.rank - 1)
         _times_weights(context, replace(layer, source=left), filters, output, formula)
@@ -103,7 +109,8 @@ def lower_matmul(context: Context, node: ir.Node) -> None:
 def lower_gemm(context: Context, node: ir.Node) -> None:
     shape, flipped = context.output_shape, bool(attribute(node, "transB"))
     need({len(context.shape(value)) for value in node.inputs[:2]} == {len(shape)} == {2})
-    layer = layer_of(context, node, 0 if flipped else 1)
+    matrix = right_matrix(context, node)
+    layer = Layer(context.floats()) if matrix else layer_of(context, node, 0 if flipped else 1)
     left = layer.source
     need(context.dtype(node.inputs[1]) == "float32")
     left = as_left_operand(context, left.permuted([1, 0]) if attribute(node, "transA") else left)
@@ -115,7 +122,9 @@ def lower_gemm(context: Context, node: ir.Node) -> None:
         need(context.dtype(node.inputs[2]) == "float32")
         addend = operand(context, source(context, node.inputs[2]), output)
         formula += addend if beta == 1 else addend * beta
-    if (array := layer.weights) is not None:
+    if matrix:
+        times_matrix(context, as_rows(context, left), matrix, output, formula)
+    elif (array := layer.weights) is not None:
         filters = Filters((array if flipped else array.T)[None], (layer.key, flipped or "T"))
         formula = formula.unfused() if layer.zero else formula
         _times_weights(context, replace(layer, source=left), filters, output, formula)

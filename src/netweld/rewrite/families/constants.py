@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from netweld import evaluate
 from netweld.errors import NetweldError
+from netweld.graph.matrices import stays_packed
 from netweld.graph.quantized import gives_integer_weights
 from netweld.graph.query import (
     Array,
@@ -72,7 +73,7 @@ def fold_constants(node: ir.Node, context: Context) -> Outcome:
         return Declined("every run draws new random numbers")
     if node.op_type in ("Cast", "CastLike") and _involves_text(node, context):
         return Declined("each runtime has its own way to write and read numbers as text")
-    if gives_integer_weights(node) if context.for_compiler else _dequantizes(node, context):
+    if _has_a_kernel(node) if context.for_compiler else _dequantizes(node, context):
         return Declined("quantized weights stay quantized")
     if not context.for_compiler and any(map(is_sparse, inputs)):
         return Declined("sparse weights stay sparse")
@@ -104,6 +105,11 @@ def _may_decide_a_shape(value: ir.Value, context: Context) -> bool:
 
 def _involves_text(node: ir.Node, context: Context) -> bool:
     return ir.DataType.STRING in map(context.facts.dtype, (*node.inputs, *node.outputs))
+
+
+def _has_a_kernel(node: ir.Node) -> bool:
+    """Whether it gives weights that kernels read in their quantized form."""
+    return gives_integer_weights(node) or stays_packed(node.outputs[0])
 
 
 def _dequantizes(node: ir.Node, context: Context) -> bool:

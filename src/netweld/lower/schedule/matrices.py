@@ -1,0 +1,127 @@
+"""Schedules for products with a large constant matrix, and for lookups in one."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated
+
+from netweld.dims import Size, ceil_div, minimum, product
+from netweld.lower.matrices import Matrix
+from netweld.lower.op import Op, Scheduled, Work, scheduler
+from netweld.lower.schedule.cost import MEMORY_RATE, finishing, share_of
+from netweld.lower.schedule.panels import pack_panels
+from netweld.lower.schedule.setting import Setting
+from netweld.program.expression import Expr
+from netweld.program.matrices import Decoded, Lookup, Packing, Streamed
+from netweld.program.roles import Role
+from netweld.program.view import View
+
+# The steps of a row that share a scale when it is rounded, and the rows that are rounded at once.
+_ROUNDED_RUN, _ROUNDED_CHUNK = 32, 64
+# More streams than this come no faster from memory.
+_STREAMS = 4
+_TALLEST_STREAMED, _TALLEST = 4, 12
+_TASKS_PER_THREAD = 4
+_MOST_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class TimesMatrix(Work):
+    """(*rows, depth) times the matrix. The file may allow the rows to be `rounded` to 8 bits."""
+
+    source: View
+    matrix: Annotated[Matrix, Role.UNTOUCHED]
+    rounded: bool = False
+
+
+@dataclass(frozen=True)
+class FromMatrix(Work):
+    """The matrix's column for each index."""
+
+    indices: View
+    matrix: Annotated[Matrix, Role.UNTOUCHED]
+
+
+def _packed(setting: Setting, matrix: Matrix) -> tuple[View, Packing]:
+    """All kernels share one packing. Wide panels allow low tiles, which leave few rows over."""
+    isa, blocks = setting.machine.isa, math.ceil(len(matrix.values) / setting.lanes)
+    is_wide = not matrix.bits and -blocks % 3 <= blocks % 2 + blocks // 40
+    return pack_panels(setting, matrix, 4 if isa.by_lane else 3 if is_wide else 2)
+
+
+def _formula(op: Op, matrix: Matrix) -> Expr:
+    factor = 2.0**-matrix.floats.exponent
+    return op.formula.rewritten(lambda t: t * factor if t.op == "result" and factor != 1 else t)
+
+
+class _Product:
+    def __init__(self, work: TimesMatrix, op: Op, setting: Setting) -> None:
+        self.work, self.output, self.formula = work, op.output, _formula(op, work.matrix)
+        self.machine, self.isa = setting.machine, setting.machine.isa
+        self.weights, self.packing = _packed(setting, work.matrix)
+        self.rows = product(work.source.shape[:-1])
+        self.panels = math.ceil(len(work.matrix.values) / self.packing.columns)
+        self.width = self.packing.columns // setting.lanes
+        spare = self.isa.registers - 1 - self.width
+        self.tallest = min(spare // (self.width + self.isa.by_lane), _TALLEST)
+
+    def heights(self, tallest: int) -> tuple[int, ...]:
+        if isinstance(self.rows, int):
+            return finishing(max(min(tallest, self.rows), 1), self.rows)
+        return (tallest, *(n for n in (4, 2, 1) if n < tallest))
+
+    def share(self, budget: int, panel_bytes: int, unit: int = 1) -> int:
+        """The panels of a task."""
+        share = share_of(self.panels, max(budget // panel_bytes, 1), self.machine.threads, 1)
+        assert isinstance(share, int)
+        return max(share // unit * unit, min(share, unit))
+
+    @property
+    def rounded_run(self) -> int:
+        run = math.gcd(self.packing.group, _ROUNDED_RUN)
+        return run if self.work.rounded and self.isa.bytes and run >= 16 else 0
+
+    def streamed(self) -> Streamed:
+        """Without rounding, its chunk is the most rows for which it beats `decoded`."""
+        packing, rounded = self.packing, self.rounded_run
+        # Scaled weights need partial sums beside the totals, and two sets of them at 8 bits.
+        sets = 1 if not packing.scale else 2 if rounded and packing.element == "uint4" else 4
+        tallest = min(
+            self.tallest, max(self.isa.registers // (sets * self.width), 2), _TALLEST_STREAMED
+        )
+        tiles = tuple((height, _STREAMS // height) for height in self.heights(tallest))
+        chunk = _ROUNDED_CHUNK if rounded else tallest * (1 + (packing.element != "float32"))
+        share = self.share(self.machine.l2 // 2, packing.panel_bytes, _STREAMS)
+        operands = self.work.source, self.weights, packing
+        return Streamed(self.output, self.formula, *operands, tiles, chunk, share, rounded)
+
+    def decoded(self) -> Decoded:
+        packing, threads = self.packing, self.machine.threads
+        share = self.share(self.machine.l2 // 3, packing.depth * packing.columns * 4)
+        parts = math.ceil(_TASKS_PER_THREAD * threads / math.ceil(self.panels / share))
+        chunk: Size = share_of(self.rows, _MOST_ROWS, parts if threads > 1 else 1, self.tallest)
+        operands, heights = (self.work.source, self.weights, packing), self.heights(self.tallest)
+        prefetch = 2 if packing.element == "float32" else 1
+        return Decoded(self.output, self.formula, *operands, heights, chunk, share, prefetch)
+
+
+@scheduler.register
+def _schedule_product(work: TimesMatrix, op: Op, setting: Setting) -> list[Scheduled]:
+    job = _Product(work, op, setting)
+    element, flops = job.packing.element, 2 * product(op.output.shape) * job.packing.depth
+    cycles = ceil_div(flops, 4 * setting.lanes) + product(job.weights.shape) // MEMORY_RATE
+    streamed = job.streamed()
+    if streamed.rounded and job.isa.bytes:
+        return [Scheduled(streamed, f"streamed {element} {job.isa.bytes.name}", cycles, flops)]
+    is_many = minimum(job.rows // (streamed.chunk + 1), 1)
+    kernels = [
+        Scheduled(streamed, f"streamed {element}", cycles, flops, 1 - is_many),
+        Scheduled(job.decoded(), f"panels of {element}", cycles, flops, is_many),
+    ]
+    return [kernel for kernel in kernels if kernel.chosen != 0]
+
+
+@scheduler.register
+def _schedule_lookup(work: FromMatrix, op: Op, setting: Setting) -> list[Scheduled]:
+    (weights, packing), count = _packed(setting, work.matrix), len(work.matrix.values)
+    kernel = Lookup(op.output, _formula(op, work.matrix), work.indices, weights, packing, count)
+    return [Scheduled(kernel, f"lookup in {packing.element}", product(op.output.shape) * 4)]

@@ -1,0 +1,157 @@
+"""Large matrices stay narrow, are stored once, and meet integers only where the file allows it."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from onnx import helper
+
+import netweld
+from tests.cases.nets import Net
+from tests.codegen.guards import guarded
+from tests.codegen.targets import running
+from tests.oracle import assert_agrees, error, run_ort
+
+COLUMNS, DEPTH = 480, 160
+
+
+def tied(values):
+    """As exporters write it: the product has a transposed copy of the table."""
+    net = Net()
+    ids = net.input("N", dtype="int64", draw=lambda shape: net.rng.integers(0, COLUMNS, shape))
+    rows = net.op("Gather", net.floats(values), ids)
+    return net, net.model(rows, net.op("MatMul", rows, net.floats(values.T.copy())))
+
+
+def almost_halves(values):
+    values = values.astype(np.float16).astype(np.float32)
+    values[-1, -1] = np.nextafter(values[-1, -1], 9)
+    return values
+
+
+def too_wide_a_range(values):
+    values = values.astype(np.float16).astype(np.float32)
+    values[0, :2] = 1025 * 2.0**-40, 1025
+    return values
+
+
+@pytest.mark.parametrize(
+    ("change", "item_bytes"),
+    [
+        (lambda values: values.astype(ml_dtypes.bfloat16), 2),
+        (lambda values: values.astype(np.float16), 2),
+        (lambda values: values.astype(np.float16).astype(np.float32) * 2.0**-10, 2),
+        (almost_halves, 4),
+        (too_wide_a_range, 4),
+    ],
+)
+def test_a_tied_table_is_stored_once_and_narrowed_only_without_loss(change, item_bytes):
+    values = change(Net().values((COLUMNS, DEPTH))).astype(np.float32)
+    net, model = tied(values)
+    with running("avx2"):
+        session = netweld.compile(model, threads=1)
+    assert 0 <= session.summary.weight_bytes - values.size * item_bytes < 1024
+    rows, _ = session.run(None, {"x0": np.arange(COLUMNS)})
+    np.testing.assert_array_equal(rows, values)
+    for count in (0, 1, 20):
+        feeds = net.feeds({"N": count})
+        assert_agrees(session.run(None, feeds), run_ort(model, feeds), 1e-5)
+    with pytest.raises(netweld.NetweldError, match="out of range"):
+        session.run(None, {"x0": np.array([COLUMNS])})
+
+
+def test_matrices_that_differ_in_one_place_are_not_shared():
+    net = Net()
+    x, first = net.input(1, DEPTH), net.values((DEPTH, COLUMNS))
+    second = first.copy()
+    second[77, 333] += 100
+    model = net.model(*(net.op("MatMul", x, net.floats(w)) for w in (first, second)))
+    feeds = net.feeds()
+    assert_agrees(netweld.compile(model, threads=1).run(None, feeds), run_ort(model, feeds), 1e-5)
+
+
+def blocks(bits, block, level, with_zeros):
+    """A MatMulNBits whose depth and columns fill no whole block, and its exact weights."""
+    net, columns, depth = Net(), 37, 3 * block + 8
+    codes = net.rng.integers(0, 2**bits, (columns, 4, block), np.uint8)
+    zeros = net.rng.integers(0, 2**bits, (columns, 4), np.uint8)
+    zeros = zeros if with_zeros else np.full_like(zeros, 2 ** (bits - 1))
+    codes[0], codes[1], scales = 2**bits - 1, 0, net.values((columns, 4))
+
+    def packed(array):
+        return net.constant(array if bits == 8 else array[..., ::2] | array[..., 1::2] << 4)
+
+    inputs = [
+        net.input("N", depth),
+        packed(codes),
+        net.floats(scales),
+        *[packed(zeros)] * with_zeros,
+    ]
+    sizes = {"K": depth, "N": columns, "bits": bits, "block_size": block}
+    y = net.op("MatMulNBits", *inputs, accuracy_level=level, domain="com.microsoft", **sizes)
+    net.graph.output.append(helper.make_empty_tensor_value_info(y))
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    model = helper.make_model(net.graph, opset_imports=opsets, ir_version=10)
+    weights = (codes.astype(float) - zeros[..., None]) * scales[..., None]
+    return net, model, weights.reshape(columns, -1)[:, :depth].T
+
+
+def rounded(x, run):
+    runs = np.pad(x, ((0, 0), (0, -x.shape[1] % run))).reshape(len(x), -1, run)
+    largest = np.maximum(np.abs(runs).max(-1, keepdims=True), np.float32(1e-35))
+    steps = np.rint(runs * (np.float32(127) / largest))
+    return (steps * largest.astype(float) / 127).reshape(len(x), -1)[:, : x.shape[1]]
+
+
+@pytest.mark.parametrize(
+    ("isa", "bits", "block", "with_zeros"),
+    [
+        ("avx2", 4, 32, False),
+        ("avx2", 8, 64, True),
+        ("avx2+vnni", 8, 16, False),
+        ("avx512", 4, 128, True),
+        ("neon+dot", 8, 32, False),
+    ],
+)
+def test_rows_are_rounded_to_integers_run_by_run(isa, bits, block, with_zeros):
+    net, model, weights = blocks(bits, block, 4, with_zeros)
+    with running(isa), guarded() as guards:
+        session = netweld.compile(model, threads=2)
+        for count in (1, 7, 70):
+            x = net.feeds({"N": count})["x0"]
+            x[1:2], x[2:3], x[3:4] = 0, 1, -1  # nothing, and the largest sums
+            (y,) = guards.run(session, {"x0": x})
+            assert error(y, rounded(x, min(block, 32)) @ weights) < 1e-5
+        x[5, 3], x[6, 40] = np.nan, np.inf
+        assert np.isnan(session.run(None, {"x0": x})[0]).all(1).nonzero()[0].tolist() == [5, 6]
+
+
+def test_rows_stay_floats_unless_the_file_allows_integers():
+    net, model, weights = blocks(4, 32, 0, with_zeros=True)
+    session = netweld.compile(model, threads=1)
+    assert session.summary.weight_bytes < weights.size * 1.5
+    for count in (1, 30):
+        x = net.feeds({"N": count})["x0"]
+        assert error(session.run(None, {"x0": x})[0], x @ weights) < 1e-5
+
+
+def test_weights_that_are_also_read_as_floats_still_agree():
+    net = Net()
+    codes = net.constant(net.rng.integers(-8, 8, (64, 24)).astype(ml_dtypes.int4))
+    down = net.op("DequantizeLinear", codes, net.weights(2, 24), axis=0, block_size=32)
+    shared = net.op("DequantizeLinear", codes, net.weights(4, 24), axis=0, block_size=16)
+    across = net.op("DequantizeLinear", codes, net.weights(64, 3), axis=1, block_size=8)
+    x = net.input(3, 64)
+    model = net.model(shared, *(net.op("MatMul", x, w) for w in (down, shared, across)))
+    session, feeds = netweld.compile(model, threads=1), net.feeds()
+    assert_agrees(session.run(None, feeds), run_ort(model, feeds), 1e-5)
+    assert not session.summary.numpy_ops
+
+
+def test_a_product_that_falls_to_numpy_still_gets_its_weights():
+    net = Net()
+    codes = net.constant(net.rng.integers(-8, 8, (24, 32)).astype(ml_dtypes.int4))
+    weights = net.op("DequantizeLinear", codes, net.weights(24, 2), axis=1, block_size=16)
+    unranked = net.op("Squeeze", net.input("N", 32))
+    model = net.model(net.op("MatMul", unranked, net.op("Transpose", weights)))
+    session, feeds = netweld.compile(model, threads=1), net.feeds({"N": 3})
+    assert_agrees(session.run(None, feeds), run_ort(model, feeds), 1e-5)
