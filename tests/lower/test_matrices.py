@@ -155,3 +155,13 @@ def test_a_product_that_falls_to_numpy_still_gets_its_weights():
     model = net.model(net.op("MatMul", unranked, net.op("Transpose", weights)))
     session, feeds = netweld.compile(model, threads=1), net.feeds({"N": 3})
     assert_agrees(session.run(None, feeds), run_ort(model, feeds), 1e-5)
+
+
+def test_a_scale_is_not_folded_into_a_matrix_that_it_would_widen():
+    net = Net()
+    weights = net.values((DEPTH, COLUMNS)).astype(ml_dtypes.bfloat16).astype(np.float32)
+    x = net.op("Mul", net.input(2, DEPTH), net.weights(DEPTH))
+    model = net.model(net.op("Mul", net.op("MatMul", x, net.floats(weights)), net.floats(0.3)))
+    session, feeds = netweld.compile(model, threads=1), net.feeds()
+    assert session.summary.weight_bytes < weights.nbytes * 0.6
+    assert_agrees(session.run(None, feeds), run_ort(model, feeds), 1e-5)

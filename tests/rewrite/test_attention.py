@@ -199,6 +199,7 @@ def test_rms_normalization():
     becomes(rms(), "RMSNormalization")
     becomes(rms("i = Reciprocal(root); y = Mul(i, x)"), "RMSNormalization")
     becomes(rms("z = Div(x, root); y = Mul(gain, z)", outputs="y z"), "RMSNormalization Mul")
+    becomes(rms("n = Div(x, root); y = Add(n, gain)"), "RMSNormalization Add")
     rule = "fuse_rms_normalization"
     stays(rms(opset=22), rule, "needs opset 23")
     stays(rms(axis=1), rule, "last axes")

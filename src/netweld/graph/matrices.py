@@ -1,13 +1,16 @@
-"""Quantized matrices that the compiler keeps as they are, rather than fold them to floats."""
+"""Constant matrices that the compiler keeps narrow, and that no fold may therefore widen."""
 
 from typing import NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 
 from netweld.graph.query import attribute, constant_tensor, input_at, is_op, is_sparse, operands
 
 LARGE_MATRIX = 1 << 16
 """The elements from which a matrix is worth keeping narrow, whatever its form."""
+SPARE_BITS = 0x1FFF
+"""Those of a float32 that neither float16 nor bfloat16 has."""
 
 
 class QuantizedMatrix(NamedTuple):
@@ -15,6 +18,14 @@ class QuantizedMatrix(NamedTuple):
 
     node: ir.Node
     depth_axis: int
+
+
+def seems_narrow(tensor: ir.TensorProtocol) -> bool:
+    """Whether a sample of a large float32 matrix has no more digits than 16-bit floats do."""
+    if len(tensor.shape) != 2 or tensor.size < LARGE_MATRIX or tensor.dtype != ir.DataType.FLOAT:
+        return False
+    sample = tensor.numpy().flat[:: tensor.size // 61]
+    return not (sample.view(np.uint32) & SPARE_BITS).any()
 
 
 def _is_packable(node: ir.Node, depth_axis: int) -> bool:

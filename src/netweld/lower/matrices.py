@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from netweld.graph.matrices import QuantizedMatrix
+from netweld.graph.matrices import SPARE_BITS, QuantizedMatrix
 from netweld.graph.query import Array, attribute, constant_array, constant_tensor, input_at
 from netweld.lower.schedule.setting import Setting
 from netweld.program.machine import Isa
@@ -73,7 +73,7 @@ def narrowed(array: Array, isa: Isa) -> Narrowed:
     bits = 0
     for rows in row_pieces(array):
         bits |= int(np.bitwise_or.reduce(array[rows].view(np.uint32), None))
-        if bits & 0x1FFF:
+        if bits & SPARE_BITS:
             return Narrowed("float32")
     if not bits & 0xFFFF:
         return Narrowed("bfloat16")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from netweld.graph.matrices import seems_narrow
 from netweld.graph.opsets import opset_of
 from netweld.graph.query import (
     Array,
@@ -92,6 +93,8 @@ class Layer:
         assert tensor is not None
         if declined := magnified_fold(self.node.outputs[0], scale, shift, context):
             return declined
+        if scale is not None and context.for_compiler and seems_narrow(tensor):
+            return Declined("the matrix would no longer fit in 16 bits")
         shared = scale is not None and use_count(self.weight) > 1 and not context.for_compiler
         if shared and tensor.nbytes > context.copy_allowance:
             return Declined(f"a copy of the shared weight would add {tensor.nbytes:,} bytes")

@@ -69,11 +69,19 @@ class _Product:
             return finishing(max(min(tallest, self.rows), 1), self.rows)
         return (tallest, *(n for n in (4, 2, 1) if n < tallest))
 
-    def share(self, budget: int, panel_bytes: int, unit: int = 1) -> int:
-        """The panels of a task."""
-        share = share_of(self.panels, max(budget // panel_bytes, 1), self.machine.threads, 1)
-        assert isinstance(share, int)
-        return max(share // unit * unit, min(share, unit))
+    def streams_and_share(self) -> tuple[int, int]:
+        """The panels that one row reads at once, and those of a task, so threads end together."""
+        most = max(self.machine.l2 // 2 // self.packing.panel_bytes, _STREAMS)
+
+        def time(choice: tuple[int, int]) -> float:
+            streams, share = choice
+            tasks = math.ceil(self.panels / share)
+            busiest = min(math.ceil(tasks / self.machine.threads) * share, self.panels)
+            # Panels that are left over, fewer streams and shorter ones all come more slowly.
+            return (busiest + self.panels % streams / 2) * (1 + 0.3 / streams + 0.1 / share)
+
+        counts = _STREAMS, _STREAMS - 1
+        return min(((n, share) for n in counts for share in range(n, most + 1, n)), key=time)
 
     @property
     def rounded_run(self) -> int:
@@ -88,15 +96,17 @@ class _Product:
         tallest = min(
             self.tallest, max(self.isa.registers // (sets * self.width), 2), _TALLEST_STREAMED
         )
-        tiles = tuple((height, _STREAMS // height) for height in self.heights(tallest))
+        streams, share = self.streams_and_share()
+        tiles = tuple((height, max(streams // height, 1)) for height in self.heights(tallest))
         chunk = _ROUNDED_CHUNK if rounded else tallest * (1 + (packing.element != "float32"))
-        share = self.share(self.machine.l2 // 2, packing.panel_bytes, _STREAMS)
         operands = self.work.source, self.weights, packing
         return Streamed(self.output, self.formula, *operands, tiles, chunk, share, rounded)
 
     def decoded(self) -> Decoded:
         packing, threads = self.packing, self.machine.threads
-        share = self.share(self.machine.l2 // 3, packing.depth * packing.columns * 4)
+        most = max(self.machine.l2 // 3 // (packing.depth * packing.columns * 4), 1)
+        share = share_of(self.panels, most, threads, 1)
+        assert isinstance(share, int)
         parts = math.ceil(_TASKS_PER_THREAD * threads / math.ceil(self.panels / share))
         chunk: Size = share_of(self.rows, _MOST_ROWS, parts if threads > 1 else 1, self.tallest)
         operands, heights = (self.work.source, self.weights, packing), self.heights(self.tallest)

@@ -10,10 +10,8 @@ from netweld.graph.query import (
     Array,
     constant_array,
     input_at,
-    is_op,
     is_read_only_by,
     operands,
-    sole_reader,
     use_count,
 )
 from netweld.rewrite.context import Context
@@ -31,6 +29,7 @@ from netweld.rewrite.moments import (
 )
 from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
 
+_NORMALIZATIONS = ("LayerNormalization", "RMSNormalization")
 _READ_ELSEWHERE = Declined("an intermediate result is also read elsewhere")
 
 
@@ -101,9 +100,9 @@ def fuse_distributed_layer_normalization(node: ir.Node, context: Context) -> Out
 
 @rule("Div", "Mul")
 def fuse_rms_normalization(node: ir.Node, context: Context) -> Outcome:
-    """x / Sqrt(mean(x * x) + eps) * g  ->  RMSNormalization(x, g), from opset 23
+    """x / Sqrt(mean(x * x) + eps)  ->  RMSNormalization(x), from opset 23
 
-    The mean keeps its axes, which are the last ones and of known size. `g` may be absent.
+    The mean keeps its axes, which are the last ones and of known size.
     """
     for x, root in quotients(node, context):
         mean, epsilon = variance_under(root, context)
@@ -122,18 +121,11 @@ def fuse_rms_normalization(node: ir.Node, context: Context) -> Outcome:
             return _READ_ELSEWHERE
         if not context.may_use_opset(23):
             return Declined("RMSNormalization needs opset 23; pass --opset 23")
-        last, scale = sole_reader(node.outputs[0]), None
-        if last and is_op(last, "Mul") and context.facts.same_shape(x, last.outputs[0]):
-            scales = (_stored_as(value, normalized) for value in last.inputs)
-            scale = next((found for found in scales if found is not None), None)
-        if last is None or scale is None or last.graph is not node.graph:
-            if not affords_scale(node, math.prod(normalized), dtype, context):
-                return Declined("the scale that the op requires is larger than the fold limit")
-            last, scale = node, np.ones(normalized, dtype.numpy())
-        fused = context.op(
-            "RMSNormalization", x, context.constant(scale), axis=-count, epsilon=epsilon
-        )
-        return Replacement.of(last, context.needing_opset(fused, 23))
+        if not affords_scale(node, math.prod(normalized), dtype, context):
+            return Declined("the scale that the op requires is larger than the fold limit")
+        ones = context.constant(np.ones(normalized, dtype.numpy()))
+        fused = context.op("RMSNormalization", x, ones, axis=-count, epsilon=epsilon)
+        return Replacement.of(node, context.needing_opset(fused, 23))
     return None
 
 
@@ -198,18 +190,23 @@ def _fused(
 
 @rule(*AFFINE_OPS)
 def fold_affine_into_normalization(node: ir.Node, context: Context) -> Outcome:
-    """LayerNormalization(x, g, b) * s + t  ->  LayerNormalization(x, g * s, b * s + t)"""
-    if not any(context.producer(value, "LayerNormalization") for value in node.inputs):
+    """LayerNormalization(x, g, b) * s + t  ->  LayerNormalization(x, g * s, b * s + t)
+
+    RMSNormalization takes a scale in the same way.
+    """
+    if not any(context.producer(value, *_NORMALIZATIONS) for value in node.inputs):
         return None
     affine = affine_of(node, context)
-    norm = None if affine is None else context.producer(affine.input, "LayerNormalization")
+    norm = None if affine is None else context.producer(affine.input, *_NORMALIZATIONS)
     if affine is None or norm is None or affine.input is not norm.outputs[0]:
+        return None
+    if norm.op_type == "RMSNormalization" and affine.shift is not None:
         return None
     gain, bias = float_constant(norm.inputs[1]), float_constant(input_at(norm, 2))
     if gain is None or (bias is None and input_at(norm, 2) is not None):
         return None
     if sum(map(use_count, norm.outputs)) != 1:
-        return Declined("a result of the LayerNormalization is also read elsewhere")
+        return Declined(f"a result of the {norm.op_type} is also read elsewhere")
     whole = Affine(affine.input, gain, bias, affine.dtype).then(affine)
     parts = [np.broadcast_arrays(part, gain)[0] for part in whole.constants]
     if any(part.size != gain.size for part in parts):
