@@ -43,10 +43,16 @@ def _converted(array: NDArray[Any], declared: str) -> NDArray[Any]:
 
 
 def name_tensors(names: Sequence[str], results: Sequence[Any]) -> Arrays:
-    """The tensors of a sequence are named `name.0`, `name.1` and so on."""
+    """The tensors of a sequence are named `name.0`, `name.1` and so on.
+
+    A sequence of maps, one for each sample, becomes a column `name.key` for each key.
+    """
     arrays: Arrays = {}
     for name, result in zip(names, results, strict=True):
-        if isinstance(result, list):
+        if isinstance(result, list) and result and isinstance(result[0], dict):
+            for key in result[0]:
+                arrays[f"{name}.{key}"] = np.array([row[key] for row in result], np.float32)
+        elif isinstance(result, list):
             arrays |= name_tensors([f"{name}.{i}" for i in range(len(result))], result)
         else:
             array = np.asarray(result)

@@ -130,6 +130,7 @@ class Graph:
         self, proto: onnx.GraphProto, opsets: Mapping[str, int], functions: Functions
     ) -> None:
         self.inputs = [info.name for info in proto.input]
+        self.input_ranks = [len(info.type.tensor_type.shape.dim) for info in proto.input]
         self._outputs = [info.name for info in proto.output]
         self._output_types = [info.type.tensor_type for info in proto.output]
         self.constants = _constants(proto)
@@ -177,11 +178,12 @@ class Interpreter:
         }
         functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._graph = Graph(model.graph, opsets, functions)
+        self._absent = {x.name: None for x in model.graph.input if x.type.HasField("optional_type")}
         for name in sorted(self._graph.captured):
             raise ModelError(f"nothing defines {name!r}")
 
     def run(self, feeds: Scope) -> list[Any]:
-        values = {**self._graph.constants, **feeds}
+        values = {**self._absent, **self._graph.constants, **feeds}
         for name in self._graph.inputs:
             if name not in values:
                 raise InputError(f"the input {name!r} is not fed")

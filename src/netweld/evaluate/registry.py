@@ -19,6 +19,8 @@ _K = TypeVar("_K", bound=Kernel)
 class Subgraph(Protocol):
     """The value of a graph attribute."""
 
+    input_ranks: list[int]  # as declared, and 0 where none is
+
     def __call__(self, outer: Scope, inputs: Sequence[Any]) -> list[Any]: ...
 
     def empty_stack(self, output: int) -> Array:

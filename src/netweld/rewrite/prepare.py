@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
+import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
@@ -77,7 +78,23 @@ def _mark_pure_calls(model: ir.Model) -> None:
             pure.add(body.identifier())
 
 
+def _adopt_opset(function: ir.Function, domain: str, version: int) -> None:
+    """A function may import another opset than its model, if its ops are the same in both."""
+
+    def definition(op_type: str, opset: int) -> int | None:
+        known = onnx.defs.has(op_type, opset, domain)
+        return onnx.defs.get_schema(op_type, opset, domain).since_version if known else None
+
+    own = function.opset_imports.get(domain, version)
+    ops = {node.op_type for node in function.graph.all_nodes() if node.domain == domain}
+    if all(definition(op, own) == definition(op, version) for op in ops):
+        function.opset_imports[domain] = version
+
+
 def inline_functions(model: ir.Model) -> None:
+    for function in model.functions.values():
+        for domain, version in model.opset_imports.items():
+            _adopt_opset(function, domain, version)
     try:
         InlinePass()(model)
     except (ir.passes.PassError, ValueError) as error:

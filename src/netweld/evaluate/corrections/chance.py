@@ -66,7 +66,8 @@ def dropout(op: Op) -> Kernel:
 
     def run(x: Array, ratio: Array | None = None, training: Array | None = None) -> Any:
         if training is None or not training.item():
-            return (x, np.ones(x.shape, bool)) if op.outputs > 1 else x
+            # Before opset 12 the mask is unspecified, and ONNX Runtime gives zeros.
+            return (x, np.full(x.shape, op.opset >= 12)) if op.outputs > 1 else x
         share = 0.5 if ratio is None else ratio.item()
         require(0 <= share < 1, f"its ratio {share} is not from 0 up to 1")
         kept = generator.random_sample(x.shape) >= share

@@ -1,14 +1,14 @@
 """Ops with subgraphs, which must run on the corrected ops too."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from netweld.errors import UnsupportedError
+from netweld.errors import InputError, UnsupportedError
 from netweld.evaluate.registry import Op, Subgraph, normal_axis, replaces, require
 from netweld.graph.query import Array
 from netweld.limits import MAX_LOOP_TRIPS
@@ -56,12 +56,17 @@ def loop(
             trips.made += 1
             if trips.made > trips.limit:
                 raise UnsupportedError(f"a Loop makes more trips than the limit of {trips.limit:,}")
-            number = np.array(len(rows), np.int64)
-            running, *results = body(op.scope, [number, running, *carried])
+            running, *results = body(op.scope, [*_controls(body, len(rows)), *carried])
             carried = results[: len(carried)]
             rows.append(results[len(carried) :])
     stacks = _stacks(body, rows, first=1 + len(carried), count=op.outputs - len(carried))
     return (*carried, *stacks)
+
+
+def _controls(body: Subgraph, trip: int) -> list[Array]:
+    """The trip's number and its condition, each a scalar unless the body declares a vector."""
+    pairs = zip((np.int64(trip), True), body.input_ranks, strict=False)
+    return [np.array(value, ndmin=min(rank, 1)) for value, rank in pairs]
 
 
 @replaces("Scan")
@@ -104,6 +109,12 @@ def _batched_scan(op: Op, lengths: Array | None, *inputs: Array) -> tuple[Any, .
 def _scan(op: Op, initial: Sequence[Any], sequences: list[Array]) -> tuple[list[Any], list[Array]]:
     require(len({len(x) for x in sequences}) == 1, "the scanned inputs differ in length")
     carried, rows = list(initial), []
+    if not len(sequences[0]):
+        # A trip over zeros shows the shapes. If it fails, those that the body declares must do.
+        with suppress(InputError):
+            blanks = [np.zeros(x.shape[1:], x.dtype) for x in sequences]
+            shown = op["body"](op.scope, [*carried, *blanks])[len(carried) :]
+            return carried, [np.empty((0, *row.shape), row.dtype) for row in shown]
     for step in range(len(sequences[0])):
         results = op["body"](op.scope, [*carried, *(x[step, ...] for x in sequences)])
         carried = results[: len(carried)]

@@ -26,7 +26,7 @@ def _reduce(x: Array, axes: list[Axis], combine: np.ufunc, fill: Any) -> Array:
 def max_pool(op: Op, x: Array) -> Any:
     axes = geometry(op, x.shape[2:], op["kernel_shape"])
     lowest = np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf
-    y = _reduce(x, axes, np.maximum, lowest)
+    y = _reduce(x, axes, np.fmax, lowest)
     if op.outputs == 1:
         return y
     plane = math.prod(x.shape[2:])

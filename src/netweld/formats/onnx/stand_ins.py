@@ -129,6 +129,17 @@ def restore_map_types(body: Body) -> None:
             inner.map_type.CopyFrom(onnx.TypeProto.Map.FromString(spelled))
 
 
+def map_type_name(declared: ir.TypeProtocol) -> str | None:
+    """As ONNX Runtime writes it, if the type stands in for a map."""
+    hidden = ir.serde.serialize_type(declared).opaque_type
+    if hidden.domain != _MAP_DOMAIN:
+        return None
+    spelled = onnx.TypeProto.Map.FromString(bytes.fromhex(hidden.name))
+    codes = spelled.key_type, spelled.value_type.tensor_type.elem_type
+    key, value = (TensorProto.DataType.Name(code).lower() for code in codes)
+    return f"map({key},tensor({value}))"
+
+
 def _element_type(outer: onnx.TypeProto) -> onnx.TypeProto:
     while (kind := outer.WhichOneof("value")) in ("sequence_type", "optional_type"):
         outer = getattr(outer, str(kind)).elem_type
