@@ -2,18 +2,19 @@
 
 import numpy as np
 import onnx
+import pytest
 from onnx import helper
 
 from netweld.evaluate import run_model
 from tests.oracle import assert_agrees, run_ort
 
 
-def single(op_type, *inputs, opset=21, outputs=1, **attributes):
+def single(op_type, *inputs, opset=21, outputs=1, domain="", **attributes):
     names = ["" if array is None else f"x{index}" for index, array in enumerate(inputs)]
     feeds = {name: np.asarray(array) for name, array in zip(names, inputs, strict=True) if name}
     results = [f"y{index}" for index in range(outputs)]
     graph = helper.make_graph(
-        [helper.make_node(op_type, names, results, **attributes)],
+        [helper.make_node(op_type, names, results, domain=domain, **attributes)],
         "single",
         [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), None)
@@ -21,8 +22,8 @@ def single(op_type, *inputs, opset=21, outputs=1, **attributes):
         ],
         [onnx.ValueInfoProto(name=name) for name in results],
     )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
-    return model, feeds
+    opsets = [helper.make_opsetid(*entry) for entry in {"": 21, domain: opset}.items()]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10), feeds
 
 
 def evaluate(*args, **options):
@@ -44,3 +45,11 @@ def i64(values):
 
 def f32(values):
     return np.array(values, np.float32)
+
+
+def text(values):
+    return np.array(values, object)
+
+
+def case(op, *inputs, **options):
+    return pytest.param(op, inputs, options, id=op)

@@ -11,7 +11,7 @@ from netweld import formats
 from netweld.errors import InputError, UnsupportedError
 from netweld.evaluate import Operator, is_random, run_model, run_node
 from tests.cases.building import build
-from tests.evaluate.single import assert_like_ort, evaluate, f32, i64, normal, single
+from tests.evaluate.single import assert_like_ort, case, evaluate, f32, i64, normal, single
 from tests.oracle import assert_agrees, run_ort
 
 X = normal(2, 3, 4)
@@ -19,10 +19,6 @@ BYTES = np.random.default_rng(0).integers(0, 255, (1, 2, 6), np.uint8)
 NORM = [normal(3), normal(3, seed=1), normal(3, seed=2), f32([1, 2, 3])]
 QUANTIZED = [f32(0.1), np.uint8(3)]
 FILTERS = BYTES.reshape(2, 2, 3)
-
-
-def case(op, *inputs, **options):
-    return pytest.param(op, inputs, options, id=op)
 
 
 @pytest.mark.parametrize(

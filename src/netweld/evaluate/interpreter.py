@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from netweld.graph.query import Array
 
 # Of the ops left to onnx.reference, those that only move data, or choose their own precision.
 _UNWIDENED = ("Shape", "Size", "Transpose", "Where", "Trilu", "TensorScatter", "LinearAttention")
+# Their result depends on the type of an input, and not only on its values.
+_TYPE_READERS = ("CastLike", "QuantizeLinear")
 
 
 class Operator:
@@ -73,7 +76,7 @@ class Operator:
         self._op = Op(node.op_type, opset, attributes, len(node.output), reference)
         self._wanted = wanted
         correction = CORRECTIONS.get(node.op_type)
-        follows = found.follows_inputs and node.op_type != "CastLike"
+        follows = found.follows_inputs and node.op_type not in _TYPE_READERS
         self._widens = (
             correction.widens if correction else follows and node.op_type not in _UNWIDENED
         )
@@ -176,6 +179,10 @@ class Interpreter:
             "" if opset.domain == "ai.onnx" else opset.domain: opset.version
             for opset in model.opset_import
         }
+        if any(node.op_type == "Loop" for node in model.graph.node):
+            # As in ONNX Runtime, inference shapes the results of a Loop that makes no trip.
+            with suppress(onnx.shape_inference.InferenceError, ValueError):
+                model = onnx.shape_inference.infer_shapes(model)
         functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._graph = Graph(model.graph, opsets, functions)
         self._absent = {x.name: None for x in model.graph.input if x.type.HasField("optional_type")}

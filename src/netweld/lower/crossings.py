@@ -1,5 +1,7 @@
 """Values that come from the caller or from NumPy, and that go to them."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -10,6 +12,7 @@ from netweld.graph.origins import origins
 from netweld.graph.query import captured_values, constant_tensor, describe
 from netweld.lower.context import STORAGE, Context, Opaque
 from netweld.lower.memory import Region
+from netweld.lower.numpy_nodes import declare_types
 from netweld.program.program import Assume, Guard, HostStep, Port
 from netweld.program.script import Operator
 from netweld.program.view import Shape
@@ -97,12 +100,25 @@ def departure(context: Context, value: ir.Value) -> Port:
 
 
 def run_in_numpy(context: Context, node: ir.Node) -> None:
+    declare_types(node, context.shapes)
     proto = ir.to_proto(node)
-    Evaluator(proto, context.opsets)  # refuses now what could not run later
+    evaluator = Evaluator(proto, context.opsets)  # refuses now what could not run later
     read = [*filter(None, node.inputs), *captured_values(node)]
     inputs = [departure(context, value) for value in read]
+    if evaluator.takes_wide and _halves_are_stored(context, inputs, node):
+        # Kernels hold float16 as float32, and rounding it on the way could overflow.
+        inputs = [replace(p, dtype="float32") if p.dtype == "float16" else p for p in inputs]
     operator = Operator(proto.SerializeToString(), context.opsets, describe(node))
     _run(context, node.op_type, operator, inputs, list(node.outputs))
+
+
+def _halves_are_stored(context: Context, inputs: list[Port], node: ir.Node) -> bool:
+    """Whether each float16 of the node lies in a buffer, and none is a Python object."""
+    results = (context.shapes.of(value) for value in node.outputs if value.name)
+    return all(port.view for port in inputs if port.dtype == "float16") and all(
+        fact.dtype and (fact.dtype != ir.DataType.FLOAT16 or fact.shape is not None)
+        for fact in results
+    )
 
 
 def pass_in_python(context: Context, value: ir.Value, result: ir.Value, buffer: int) -> None:

@@ -12,7 +12,7 @@ from netweld.codegen.runtime import runtime_module
 from netweld.codegen.script.assembler import Assembler
 from netweld.codegen.target import compile_object
 from netweld.errors import UnsupportedError
-from netweld.formats.onnx.stand_ins import map_type_name
+from netweld.formats.onnx.stand_ins import map_types
 from netweld.lower.lowering import lower
 from netweld.lower.refusal import completed
 from netweld.pipeline.compilers import compile_modules
@@ -33,8 +33,8 @@ def _type_name(declared: ir.TypeProtocol | None, inferred: str | None) -> str:
     if isinstance(declared, ir.SequenceType | ir.OptionalType):
         kind = "seq" if isinstance(declared, ir.SequenceType) else "optional"
         return f"{kind}({_type_name(declared.elem_type, None)})"
-    if declared and (name := map_type_name(declared)):
-        return name
+    if types := map_types(declared):
+        return f"map({types[0].name},tensor({types[1].name}))".lower()
     dtype = declared.dtype if declared else None
     if inferred and not dtype:
         return f"tensor({ {'float32': 'float', 'float64': 'double'}.get(inferred, inferred) })"

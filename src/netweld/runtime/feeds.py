@@ -40,4 +40,9 @@ def typed(port: Transfer, given: Any) -> Any:
     is_text = port.dtype == "object" and array.dtype.kind in "OUS"
     if array.dtype.name != port.dtype and not is_text:
         raise InputError(f"input {port.name!r} is {array.dtype.name}, but must be {port.dtype}")
-    return array.astype(object) if is_text else array
+    return np.asarray(np.frompyfunc(_text, 1, 1)(array), object) if is_text else array
+
+
+def _text(item: object) -> str:
+    """As in ONNX Runtime, the NaN in a column of strings is "nan"."""
+    return item.decode(errors="replace") if isinstance(item, bytes) else str(item)

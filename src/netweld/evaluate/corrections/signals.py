@@ -30,8 +30,6 @@ def _parts(numbers: Array) -> Array:
 @replaces("DFT", widens=True)
 def dft(op: Op, x: Array, length: Array | None = None, given_axis: Array | None = None) -> Any:
     axis = normal_axis(op.get("axis", -2) if given_axis is None else given_axis.item(), x.ndim)
-    if (x.ndim, axis) == (2, 1):  # ONNX Runtime takes this as [batch, sample]
-        x = x[..., None]
     require(axis < x.ndim - 1, "its axis is the one that holds real and imaginary parts")
     samples = _numbers(x[None])[0]
     to_real = op["inverse"] and op["onesided"]

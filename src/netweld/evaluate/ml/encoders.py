@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import onnx
 
 from netweld.evaluate.corrections.casts import converted
 from netweld.evaluate.ml.scores import class_labels, rows
@@ -99,9 +100,13 @@ def _values(given: Any) -> tuple[list[Any], Array]:
 def dict_vectorizer(op: Op) -> Kernel:
     vocabulary = op.get("string_vocabulary") or op.get("int64_vocabulary")
     require(vocabulary, "it has no vocabulary")
+    # The compiler states the type of the map's values as `to`.
+    stated = op.get("to") and onnx.helper.tensor_dtype_to_np_dtype(op["to"])
 
     def run(given: Any) -> Array:
         keys, values = _values(given)
+        natural = np.float32 if values.dtype == float else values.dtype
+        values = values.astype(natural if stated is None else stated)
         places = {key: place for place, key in enumerate(keys)}
         choices = np.append(values, np.array("" if values.dtype == object else 0, values.dtype))
         return choices[None, [places.get(word, -1) for word in vocabulary]]

@@ -55,11 +55,11 @@ def _probit(scores: Array) -> Any:
     )
 
 
-# In the order of TreeEnsemble's codes.
+# In the order of ONNX Runtime's codes for TreeEnsemble. The specification swaps 1 and 2.
 TRANSFORMS: dict[str, Callable[[Array], Array]] = {
     "NONE": lambda scores: scores,
-    "SOFTMAX": _softmax,
     "LOGISTIC": logistic,
+    "SOFTMAX": _softmax,
     "SOFTMAX_ZERO": _softmax_zero,
     "PROBIT": _probit,
 }

@@ -50,10 +50,7 @@ def distances(b: Body, x: Value, z: Value, *, metric: str = "sqeuclidean") -> Va
 
 @expansion("Scaler", domain="ai.onnx.ml")
 def scaler(b: Body, x: Value, *, offset: Sequence[float], scale: Sequence[float]) -> Value:
-    """Features lie along axis 1. Only float64 is not rounded to float32 first."""
+    """Features lie along the last axis. Only float64 is not rounded to float32 first."""
     dtype = ir.DataType.DOUBLE if b.dtype(x) == ir.DataType.DOUBLE else ir.DataType.FLOAT
-    shift, factor = (
-        b.constant(np.reshape(numbers, [-1, *[1] * (b.rank(x) - 2)]), dtype)
-        for numbers in (offset, scale)
-    )
+    shift, factor = (b.constant(np.array(numbers), dtype) for numbers in (offset, scale))
     return b.Cast(b.Mul(b.Sub(b.Cast(x, to=dtype), shift), factor), to=ir.DataType.FLOAT)

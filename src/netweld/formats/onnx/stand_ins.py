@@ -129,15 +129,13 @@ def restore_map_types(body: Body) -> None:
             inner.map_type.CopyFrom(onnx.TypeProto.Map.FromString(spelled))
 
 
-def map_type_name(declared: ir.TypeProtocol) -> str | None:
-    """As ONNX Runtime writes it, if the type stands in for a map."""
-    hidden = ir.serde.serialize_type(declared).opaque_type
-    if hidden.domain != _MAP_DOMAIN:
+def map_types(declared: ir.TypeProtocol | None) -> tuple[ir.DataType, ir.DataType] | None:
+    """Those of the keys and of the values, if the type stands in for a map."""
+    hidden = declared and ir.serde.serialize_type(declared).opaque_type
+    if not hidden or hidden.domain != _MAP_DOMAIN:
         return None
     spelled = onnx.TypeProto.Map.FromString(bytes.fromhex(hidden.name))
-    codes = spelled.key_type, spelled.value_type.tensor_type.elem_type
-    key, value = (TensorProto.DataType.Name(code).lower() for code in codes)
-    return f"map({key},tensor({value}))"
+    return ir.DataType(spelled.key_type), ir.DataType(spelled.value_type.tensor_type.elem_type)
 
 
 def _element_type(outer: onnx.TypeProto) -> onnx.TypeProto:
