@@ -123,7 +123,7 @@ OPERATIONS: dict[str, Emitter] = {
     "sqrt": _intrinsic("sqrt"),
     "floor": _intrinsic("floor"),
     "ceil": _intrinsic("ceil"),
-    "round": _intrinsic("roundeven"),
+    "round": _intrinsic("rint"),
     "round_to_half": _round_to_half,
     "exp": transcendental.exp,
     "log": transcendental.log,
