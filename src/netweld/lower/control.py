@@ -21,7 +21,7 @@ from netweld.dims import (
     symbol_name,
     symbols,
 )
-from netweld.graph.query import attribute, describe, input_at
+from netweld.graph.query import attribute, describe, input_at, is_op
 from netweld.limits import MAX_LOOP_TRIPS
 from netweld.lower.context import STORAGE, Context, Opaque, static
 from netweld.lower.copies import without_needless_copies
@@ -33,7 +33,7 @@ from netweld.lower.op import Item
 from netweld.lower.symbols import NoKernel, need
 from netweld.program.expression import load
 from netweld.program.program import Branch, Guard, Loop, Reserve, Swap
-from netweld.program.view import ITEM_BYTES, Shape, View
+from netweld.program.view import ITEM_BYTES, Shape, View, replaced
 
 # Lowers a graph's nodes into a context.
 Walk = Callable[[Context, ir.Graph], None]
@@ -143,6 +143,21 @@ class _Carried:
     varying: list[int]
 
 
+def _appended(carried: _Carried, result: ir.Value) -> tuple[ir.Value, int] | None:
+    """The piece and the axis, where a trip only adds to the end of the value's memory."""
+    node, view = result.producer(), carried.view
+    if node is None or not is_op(node, "Concat") or len(node.inputs) != 2 or result.uses():
+        return None
+    axis, (first, piece) = attribute(node, "axis", 0) % max(view.rank, 1), node.inputs
+    is_outermost = carried.varying == [axis] and product(view.shape[:axis]) == 1
+    is_returned_once = node.graph is not None and list(node.graph.outputs).count(result) == 1
+    return (
+        (piece, axis)
+        if piece and first is carried.value and is_outermost and is_returned_once
+        else None
+    )
+
+
 class _Repetition:
     """What Loop and Scan share: a counter, carried values, and results stacked trip by trip."""
 
@@ -157,10 +172,11 @@ class _Repetition:
 
     def begin(self, initial: Sequence[ir.Value | None], values: Sequence[ir.Value]) -> Context:
         """Gives the body's context."""
-        context = self.context
+        context, results = self.context, self.body.outputs[self.node.op_type == "Loop" :]
         forms = [_form(context, value) for value in values]
         for first, value, (dtype, shape) in zip(initial, values, forms, strict=True):
             view, target = _result(context, first, dtype, len(shape)), _target(context)
+            context.items.append(Reserve(target, 0))
             _copy_to(context, view, target)
             varying = [axis for axis, size in enumerate(shape) if not context.knows([size])]
             settle(context, shape, view.shape, self.subject)
@@ -169,15 +185,20 @@ class _Repetition:
         context.assign({self.counter: 0})
         inner = context.nested(self.body)
         inner.tensors.update({carried.value: carried.view for carried in self.carried})
+        for carried, result in zip(self.carried, results, strict=False):
+            if _appended(carried, result):
+                # So that the walk passes over its Concat.
+                inner.tensors[result] = carried.view
         return inner
 
     def end(self, inner: Context, results: Sequence[ir.Value], condition: Size) -> None:
         inner.node = self.node
-        swaps = [
-            self._carry(inner, carried, result)
-            for carried, result in zip(self.carried, results, strict=False)
-            if result is not carried.value
-        ]
+        swaps = []
+        for carried, result in zip(self.carried, results, strict=False):
+            if piece := _appended(carried, result):
+                self._append(inner, carried, *piece)
+            elif result is not carried.value:
+                swaps.append(self._carry(inner, carried, result))
         self.stacks = [self._stack(inner, result) for result in results[len(self.carried) :]]
         inner.items += swaps
         inner.assign(self.next_sizes)
@@ -193,6 +214,13 @@ class _Repetition:
                 inner.require_equal(following, size)
         _hand_over(inner, view, following_trip := _target(inner))
         return Swap(carried.view.buffer, following_trip)
+
+    def _append(self, inner: Context, carried: _Carried, piece: ir.Value, axis: int) -> None:
+        whole = carried.view
+        view = _result(inner, piece, whole.dtype, whole.rank)
+        view = inner.taken_as(view, replaced(whole.shape, axis, view.shape[axis]))
+        self.next_sizes[whole.shape[axis]] = whole.shape[axis] + view.shape[axis]
+        _hand_over(inner, view, whole.buffer, _bytes(whole))
 
     def _stack(self, inner: Context, result: ir.Value) -> View:
         context, row, sizes = self.context, inner.view(result), []

@@ -25,7 +25,6 @@ from netweld.program.program import (
     Stage,
     Statement,
     Step,
-    Swap,
     nested,
 )
 from netweld.program.roles import accesses
@@ -46,7 +45,7 @@ class Linker:
         self._lives: dict[int, tuple[int, int]] = {}
         self._first_stages: dict[int, Stage] = {}
         self._brought = {port.buffer for port in inputs}
-        # Holders whose memory moves or grows, so that a caller cannot lend it.
+        # The targets of loops: their memory moves or grows, so a caller cannot lend it.
         self._restless: set[int] = set()
         self._use(self._brought, Stage())
 
@@ -98,8 +97,6 @@ class Linker:
             if item.op:
                 self.op_counts[item.op] += 1
                 self.numpy_ops[item.op] += 1
-        if isinstance(item, Swap):
-            self._restless |= buffers_written(item)
         self._pass_on(buffers_read(item) | buffers_written(item), before)
         return item
 

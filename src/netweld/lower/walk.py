@@ -32,7 +32,8 @@ class _Walk:
     def is_known(self, value: ir.Value) -> bool:
         """Such a value needs no node: a reader that wants it in memory has it made."""
         is_constant = constant_tensor(value) is not None or stays_packed(value)
-        return is_constant or self.context.known_sizes(value) is not None
+        is_made = is_constant or value in self.context.tensors
+        return is_made or self.context.known_sizes(value) is not None
 
     def visit(self, node: ir.Node) -> None:
         context = self.context
