@@ -2,7 +2,6 @@ import errno
 import os
 import platform
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -16,57 +15,19 @@ from netweld.bench.demo_model import INPUT_SHAPE, demo_model
 from netweld.export.names import derived_name
 from netweld.runtime.host import runnable_isas
 from tests.cli.models import save_conv_model, save_flatbuffer_model, save_model
-from tests.oracle import assert_agrees, run_ort
+from tests.export.examples import (
+    STRICT,
+    assert_example_agrees,
+    call,
+    needs,
+    needs_arm,
+    needs_c,
+    results_like,
+    run_example,
+)
 
-STRICT = "-O1 -std=c99 -pedantic -Wall -Wextra -Werror -trigraphs"
 IMAGE = {"image": np.random.default_rng(0).standard_normal(INPUT_SHAPE, np.float32)}
 SMALL = ("--input-shape", "1x3x8x8")
-
-
-def needs(*programs):
-    absent = [program for program in programs if not shutil.which(program)]
-    return pytest.mark.skipif(bool(absent), reason=f"needs {', '.join(absent)}")
-
-
-needs_c = needs("make", "cc")
-needs_arm = needs("make", "aarch64-linux-gnu-gcc", "qemu-aarch64")
-
-
-def call(*command, **options):
-    return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
-
-
-@pytest.fixture
-def build(cli, tmp_path):
-    def export_and_make(model, *flags, folder="out"):
-        outcome = cli("export", model, tmp_path / folder, *flags)
-        assert outcome.code == 0, outcome.err
-        made = call("make", "-C", tmp_path / folder, f"CFLAGS={STRICT}")
-        assert (made.returncode, made.stderr) == (0, "")
-        return tmp_path / folder
-
-    return export_and_make
-
-
-def run_example(folder, inputs, emulator=()):
-    (folder / "in.bin").write_bytes(b"".join(array.tobytes() for array in inputs))
-    return call(*emulator, folder / "example", folder / "in.bin", folder / "out.bin")
-
-
-def results_like(expected, folder, feeds, emulator=()):
-    outcome = run_example(folder, feeds.values(), emulator)
-    assert outcome.returncode == 0, outcome.stderr
-    with (folder / "out.bin").open("rb") as file:
-        results = [
-            np.fromfile(file, like.dtype, like.size).reshape(like.shape) for like in expected
-        ]
-        assert not file.read()
-    return results
-
-
-def assert_example_agrees(folder, model, feeds, emulator=()):
-    expected = run_ort(model, feeds)
-    assert_agrees(results_like(expected, folder, feeds, emulator), expected)
 
 
 @pytest.fixture
