@@ -109,7 +109,7 @@ class Context(Symbols):
         return self.shape(self.node.outputs[0])
 
     def known_sizes(self, value: ir.Value) -> list[Size] | None:
-        """The elements of an integer tensor, as formulas that binding can evaluate."""
+        """The elements of an integer tensor, as formulas that a run can evaluate."""
         fact = self.shapes.of(value)
         if fact.values is None or fact.dtype not in (ir.DataType.INT64, ir.DataType.INT32):
             return None
@@ -360,7 +360,7 @@ class Context(Symbols):
         return view.broadcast_to(shape)
 
     def taken_as(self, view: View, shape: Shape) -> View:
-        """The view under a shape that binding checks to be its own."""
+        """The view under a shape that each run checks to be its own."""
         need(view.rank == len(shape))
         for size, wanted in zip(view.shape, shape, strict=True):
             self.require_equal(size, wanted)

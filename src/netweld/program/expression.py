@@ -15,7 +15,7 @@ class Expr:
     - `load`: the element of `view`, which has the shape of the output;
     - `take`: the element `args[0]` places past that one;
     - `position`: how many elements into its buffer that one lies; nothing is read;
-    - `constant`: `number`, which may be a size known only at binding;
+    - `constant`: `number`, which may be a size known only to a run;
     - `result`: what the kernel itself computed, the `number`-th thing if there are several;
     - `checked`: `args[0]` as an index into `number` entries; out of range, the run fails.
     """

@@ -1,1 +1,1 @@
-"""Loads a compiled program, binds it to input sizes, and runs it."""
+"""What is Python's in a run: checking feeds, owning results, and ops without a kernel."""

@@ -205,7 +205,7 @@ def _preparations(setting: Setting, form: integers.Direct) -> Iterator[Scheduled
 
 
 def schedule_product(setting: Setting, job: Product) -> list[Scheduled]:
-    """Where sizes are symbolic there may be several kernels, of which binding picks one."""
+    """Where sizes are symbolic there may be several kernels, of which a run picks one."""
     form = integers.Direct(job) if job.zero is None else integers.direct_form(setting, job)
     problem = _direct_problem(setting, form.job)
     plan, family = plan_direct(setting, problem, form.job.prologue is not None), {}
