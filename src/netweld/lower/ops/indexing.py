@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from netweld.dims import minimum, product
+from netweld.dims import Size, maximum, minimum, product
 from netweld.graph.query import attribute, constant_array, input_at
 from netweld.lower.channels import MAX_CHANNELS, channels_of
 from netweld.lower.context import Context, need, static
@@ -29,13 +29,20 @@ def checked_offset(context: Context, data: View, axis: int, indices: View) -> Ex
     return checked(load(indices), size) * data.strides[axis]
 
 
+def _single_index(context: Context) -> Size | None:
+    """Such as a loop's counter."""
+    value = context.node.inputs[1]
+    sizes = context.known_sizes(value) if value else None
+    return sizes[0] if sizes and len(sizes) == 1 else None
+
+
 def _by_constant(context: Context, node: ir.Node, axis: int) -> bool:
     """One index is a slice, and a list of channels needs no pass of its own."""
     tensor, indices = context.tensor(node.inputs[0]), constant_array(node.inputs[1])
     size = tensor.shape[axis]
-    if indices is not None and indices.size == 1:
-        index = int(indices.item())
-        part = context.realized(sliced(context, tensor, axis, index + size * (index < 0), 1))
+    if (index := _single_index(context)) is not None:
+        is_negative = minimum(maximum(-index, 0), 1)
+        part = context.realized(sliced(context, tensor, axis, index + size * is_negative, 1))
         context.define(context.reshaped(part, context.output_shape))
         return True
     if indices is None or indices.ndim != 1 or not 0 < indices.size <= MAX_CHANNELS:
