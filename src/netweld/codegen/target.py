@@ -6,6 +6,13 @@ import llvmlite.binding as llvm
 
 from netweld.program.machine import Isa
 
+_OPTIONS = {
+    # Strength reduction would take two thirds of the time, and hot loops are written reduced.
+    "disable-lsr": True,
+    # It regroups the integer sums of a register tile, which then no longer fit the registers.
+    "x86-machine-combiner": False,
+}
+
 
 @cache
 def _target_machine(isa: Isa) -> llvm.TargetMachine:
@@ -26,13 +33,14 @@ def parse(text: str, isa: Isa) -> llvm.ModuleRef:
 
 def emit_object(module: llvm.ModuleRef, isa: Isa) -> bytes:
     module.verify()
-    # Strength reduction would take two thirds of the time, and hot loops are written reduced.
-    # The option is the whole process's, so it is put back.
-    llvm.set_option("netweld", "-disable-lsr")
+    # The options are the whole process's, so they are put back.
+    for option, wanted in _OPTIONS.items():
+        llvm.set_option("netweld", f"-{option}={wanted}")
     try:
         return bytes(_target_machine(isa).emit_object(module))
     finally:
-        llvm.set_option("netweld", "-disable-lsr=false")
+        for option, wanted in _OPTIONS.items():
+            llvm.set_option("netweld", f"-{option}={not wanted}")
 
 
 @lru_cache(maxsize=512)
