@@ -41,12 +41,14 @@ class Layers(Sweep):
         return itertools.islice(super().all_feeds(), 3)
 
     def codes(self, shape, dtype, kind=None):
-        """Anything, or only the two extremes, or just one of them, or within 7 bits."""
+        """Anything, both extremes or one of them, mostly low as after a Relu, or of 7 bits."""
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-        kind = kind or self.pick("any", "any", "ends", "low", "high")
+        kind = kind or self.pick("any", "any", "ends", "low", "high", "rectified")
         if kind in ("any", "small"):
             shrink = 2 if kind == "small" else 1
             return self.rng.integers(low // shrink, high // shrink + 1, shape).astype(dtype)
+        if kind == "rectified":
+            return np.array(np.minimum(low + self.rng.exponential(30, shape), high), dtype)
         options = {"ends": [low, high], "low": [low], "high": [high]}[kind]
         return self.rng.choice(options, shape).astype(dtype)
 
@@ -74,7 +76,9 @@ class Layers(Sweep):
         if self.pick(0, 0, 1):
             name = self.coded_input(dtype=dtype)
             return name, lambda feeds: feeds[name]
-        zero = self.zero(dtype)
+        zero = self.pick(
+            self.zero(dtype), self.codes((), dtype, "rectified"), self.codes((), dtype, "low")
+        )
         return self.constant(zero), lambda feeds: zero
 
     def integer_convolution(self, group, inputs, outputs, rank=None, weights=None, **window):

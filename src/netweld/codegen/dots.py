@@ -1,11 +1,10 @@
 """The multiply instructions. One that the CPU lacks is emulated, which lets any host test it."""
 
-from dataclasses import replace
 from functools import reduce
 
 from netweld.codegen.values import Value, literal
 from netweld.codegen.vector import VectorCode
-from netweld.program.dots import PMADDUBSW, PMADDWD, Dot
+from netweld.program.dots import PMADDWD, Dot
 
 # By name and lanes: the feature that has it, and LLVM's name for it.
 _INTRINSICS = {
@@ -39,40 +38,40 @@ def _call(f: VectorCode, name: str, like: Value, *operands: Value) -> Value:
     return f.pure(text, like.dtype, like.lanes, operands)
 
 
-def _emulated(f: VectorCode, dot: Dot, sources: Value, weights: Value) -> Value:
+def _emulated(f: VectorCode, sources: Value, weights: Value, depth: int) -> Value:
     products = f.mul(f.widened(sources, "int32"), f.widened(weights, "int32"))
-    terms = [
-        f.shuffle(products, products, range(k, products.lanes, dot.depth)) for k in range(dot.depth)
-    ]
-    if dot.saturates:
-        pairs = map(f.add, terms[::2], terms[1::2])
-        terms = [f.intrinsic("smin", f.at_least(pair, -(2**15)), 2**15 - 1) for pair in pairs]
+    terms = (f.shuffle(products, products, range(k, products.lanes, depth)) for k in range(depth))
     return reduce(f.add, terms)
 
 
-def pair_sums(f: VectorCode, unsigned: Value, signed: Value) -> Value:
-    """The first half of pmaddubsw: sums of two products, in 16 bits."""
-    unsigned = f.reinterpreted(unsigned, "uint8")
-    feature, name = _INTRINSICS.get((PMADDUBSW.name, f.lanes), ("", ""))
+def pair_sums(f: VectorCode, sources: Value, weights: Value) -> Value:
+    """The products of unsigned and signed bytes, added in pairs into int16, which saturates."""
+    sources, like = f.reinterpreted(sources, "uint8"), f.reinterpreted(weights, "int16")
+    feature, name = _INTRINSICS.get(("pmaddubsw", like.lanes // 2), ("", ""))
     if f.isa.has(feature):
-        return _call(f, name, f.splat(literal(0, "int16"), 2 * f.lanes), unsigned, signed)
-    return f.convert("trunc", _emulated(f, replace(PMADDUBSW, depth=2), unsigned, signed), "int16")
+        return _call(f, name, like, sources, weights)
+    sums = f.at_least(_emulated(f, sources, weights, 2), -(2**15))
+    return f.convert("trunc", f.intrinsic("smin", sums, 2**15 - 1), "int16")
+
+
+def add_pairs(f: VectorCode, total: Value, pairs: Value) -> Value:
+    """Each lane of `total`, plus the two int16 that lie in that lane."""
+    return accumulate(f, PMADDWD, total, pairs, f.splat(literal(1, "int16"), pairs.lanes))
 
 
 def accumulate(f: VectorCode, dot: Dot, total: Value, sources: Value, weights: Value) -> Value:
     """Each lane of `total`, plus the products of the `dot.depth` operands that lie in that lane."""
     if dot.total == "float32":
         return f.fma(sources, weights, total)
+    if dot.saturates:
+        return add_pairs(f, total, pair_sums(f, sources, weights))
     sources = f.reinterpreted(sources, dot.source)
     feature, name = _INTRINSICS.get((dot.name, total.lanes), ("", ""))
     if not f.isa.has(feature):
-        return f.add(total, _emulated(f, dot, sources, weights))
+        return f.add(total, _emulated(f, sources, weights, dot.depth))
     if dot.name == "sdot":
         return _call(f, name, total, total, sources, weights)
     if dot.name.startswith("vpdp"):
         words = (f.reinterpreted(operand, "int32") for operand in (sources, weights))
         return _call(f, name, total, total, *words)
-    if dot.name == PMADDUBSW.name:
-        ones = f.splat(literal(1, "int16"), 2 * total.lanes)
-        return accumulate(f, PMADDWD, total, _call(f, name, ones, sources, weights), ones)
     return f.add(total, _call(f, name, total, sources, weights))

@@ -81,7 +81,8 @@ class Layer:
 
     def multiplied_type(self, context: Context, filters: Array | None) -> str:
         """What the direct kernel takes, with these (outputs, inputs, *taps)."""
-        return dot_for(context.setting.machine.isa, self.source.dtype, filters).source
+        isa, zero = context.setting.machine.isa, self.zero or NO_ZERO
+        return dot_for(isa, self.source.dtype, zero, filters).source
 
 
 def leave_room(context: Context, view: View) -> View:

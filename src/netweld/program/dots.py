@@ -43,8 +43,15 @@ class Dot:
 FMA = Dot("fma", "float32", "float32", "float32", 1)
 PMADDWD = Dot("pmaddwd", "int16", "int16", "int32", 2, cost=1.25, temporaries=1)
 PMADDUBSW = Dot("pmaddubsw", "uint8", "int8", "int32", 4, cost=2, temporaries=2, saturates=True)
+# Two steps share one widening, after sources that could overflow have been split. Its tile has
+# `SPLIT_ROWS` rows, and a unit of two steps takes `SPLIT_CHANNELS` channels.
+SPLIT = Dot(
+    "pmaddubsw-split", "uint8", "int8", "int32", 4, cost=1.75, temporaries=3, saturates=True
+)
+SPLIT_ROWS, SPLIT_CHANNELS = 4, 8
 VPDPWSSD = Dot("vpdpwssd", "int16", "int16", "int32", 2)
 VPDPBUSD = Dot("vpdpbusd", "uint8", "int8", "int32", 4)
 SMLAL = Dot("smlal", "int16", "int16", "int32", 1)
 SDOT = Dot("sdot", "int8", "int8", "int32", 4)
-MAX_DEPTH = 4
+# The most bytes by which the last step of a row may pass its end.
+MAX_DEPTH = SPLIT_CHANNELS

@@ -124,6 +124,7 @@ class Gemm(Kernel):
     If the output `is_large`, too much so for the core's cache, it is prefetched as well.
     A last block that is at most half full takes `fold` input channels at once, in its spare lanes.
     A weight is the `dot.depth` that one lane takes in a step. Padding reads the scalar `zero`.
+    With `limits`, minus the largest magnitude among each source's weights, sources are split.
     """
 
     source: Annotated[View, _source_role]
@@ -141,6 +142,7 @@ class Gemm(Kernel):
     fold: int = 1
     dot: Dot = FMA
     zero: Expr | None = None
+    limits: View | None = None
 
     @property
     def pixel_axes(self) -> range:

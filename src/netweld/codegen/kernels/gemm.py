@@ -1,8 +1,4 @@
-"""Direct convolution and matrix products.
-
-Pixels are numbered straight through rows and images, so a tile is full wherever it starts. Each
-pixel of a tile has its own pointer, which turns to zero points while a tap is in the padding.
-"""
+"""Direct convolution and matrix products, a register tile at a time."""
 
 import itertools
 import math
@@ -10,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from netweld.codegen.code import unravel
-from netweld.codegen.formula import Epilogue, Formula, scalar_value
+from netweld.codegen.formula import Epilogue, Formula
 from netweld.codegen.function import Function, Point
 from netweld.codegen.kernels.microkernel import (
     Panel,
@@ -20,6 +16,8 @@ from netweld.codegen.kernels.microkernel import (
     unfolded,
     vectors_per_line,
 )
+from netweld.codegen.kernels.split import SplitSources
+from netweld.codegen.kernels.taps import Taps
 from netweld.codegen.values import Int, Value
 from netweld.dims import ceil_div, product
 from netweld.program.kernels import Gemm
@@ -31,7 +29,7 @@ class _Emitter:
         self.f, self.kernel, self.epilogue = f, kernel, Epilogue(kernel)
         self.channel_axis = kernel.output.rank - 1
         self.axes = kernel.pixel_axes
-        self.pixel_shape = [kernel.output.shape[axis] for axis in self.axes]
+        self.taps = Taps(f, kernel)
         self.dot, self.dtype = kernel.dot, kernel.source.dtype
         self.depth = f.size(self.dot.steps(kernel.source.shape[-1]))
         self.steps = self.depth * math.prod(window.size for window in kernel.windows)
@@ -43,22 +41,11 @@ class _Emitter:
         self.outer: Sequence[Int] = ()
         self.first: Int = 0
         self.pixel: Int = 0
-        self.padding = self.padding_vector() if kernel.padded else None
-
-    def padding_vector(self) -> Value:
-        f, zero = self.f, self.kernel.zero
-        if zero is None:
-            return f.zeros()
-        place = f.stack(f.lanes)
-        f.store(place, f.splat(scalar_value(f, zero.cast(self.dtype))))
-        return place
-
-    def moved(self, row: Value, elements: Int) -> Value:
-        return self.f.advance(row, elements, self.dtype)
+        self.split = SplitSources(f, kernel, self.taps) if kernel.limits else None
 
     def emit(self) -> None:
         f, kernel = self.f, self.kernel
-        pixels = product(self.pixel_shape)
+        pixels = product(self.taps.pixel_shape)
         chunks = ceil_div(pixels, kernel.chunk)
         panels = ceil_div(self.blocks, kernel.tile.blocks[0])
         outer_shape = kernel.output.shape[: self.axes.start]
@@ -66,17 +53,19 @@ class _Emitter:
         for task in f.tasks([*outer_shape, *[chunks, panels][::order]]):
             self.outer, (chunk, panel) = task[:-2], task[-2:][::order]
             self.first, last = f.chunk(chunk, kernel.chunk, pixels)
-            if self.prologue is not None:
-                with f.when(f.scratch_is_stale(self.first)):
-                    self.stage(self.prologue, last)
+            if self.prologue or self.split:
+                content = self.first
+                for coordinate, size in zip(self.outer, outer_shape, strict=True):
+                    content = content * f.size(size) + coordinate
+                with f.when(f.scratch_is_stale(content)):
+                    self.stage(last)
             self.panels(*f.chunk(panel, kernel.tile.blocks[0], self.blocks), last)
 
     def emit_band(self, outer: Int, first: Int, last: Int) -> None:
         f, kernel = self.f, self.kernel
         self.outer = unravel(outer, f.sizes(kernel.output.shape[: self.axes.start]))
         self.first = first
-        if self.prologue is not None:
-            self.stage(self.prologue, last)
+        self.stage(last)
         self.panels(0, f.size(self.blocks), last)
 
     def panels(self, first_block: Int, last_block: Int, last: Int) -> None:
@@ -93,10 +82,10 @@ class _Emitter:
 
     def tiles(self, block: Int, width: int, last: Int, fold: int) -> None:
         f, heights = self.f, self.kernel.tile.rows
-        *rows, columns = f.sizes(self.pixel_shape)
+        *rows, columns = f.sizes(self.taps.pixel_shape)
         if not self.kernel.by_rows:
             for pixel, height in f.pieces(self.first, last, heights):
-                self.tile(pixel, self.coordinates(pixel, height), block, width, fold)
+                self.tile(pixel, self.taps.coordinates(pixel, height), block, width, fold)
             return
         for row in f.range(self.first // columns, last // columns):
             for column, height in f.pieces(0, columns, heights):
@@ -107,37 +96,24 @@ class _Emitter:
         position = [*self.outer, *coordinates, block]
         return Point(position, self.channel_axis, count, (self.axes, pixel))
 
-    def coordinates(self, pixel: Int, count: int = 1) -> list[list[Int]]:
-        """Those of consecutive pixels. Only the first takes divisions."""
-        f, sizes = self.f, self.f.sizes(self.pixel_shape)
-        found = [unravel(pixel, sizes)]
-        moving = [axis for axis, size in enumerate(sizes) if size != 1]
-        for _ in range(count - 1):
-            following = list(found[-1])
-            carry: Int = 1
-            for axis in reversed(moving):
-                following[axis] += carry
-                if axis != moving[0]:
-                    inside = f.less(following[axis], sizes[axis])
-                    following[axis] = f.choose(inside, following[axis], 0)
-                    carry = f.choose(inside, 0, 1)
-            found.append(following)
-        return found
-
-    def stage(self, prologue: Formula, last: Int) -> None:
-        """Compute this chunk's source."""
-        f, channels = self.f, self.kernel.source.shape[-1]
+    def stage(self, last: Int) -> None:
+        """Bring this chunk's source into scratch memory, if it is read from there."""
+        f, channels, prologue = self.f, self.kernel.source.shape[-1], self.prologue
+        if self.split:
+            self.split.stage(self.outer, self.first, last)
+        if prologue is None:
+            return
         for block, pixel in f.ranges(
             [(0, f.size(ceil_div(channels, f.lanes))), (self.first, last)]
         ):
             count = f.lanes_left(channels, block)
-            value = prologue.at(f, self.point(pixel, self.coordinates(pixel)[0], block, count))
+            value = prologue.at(f, self.point(pixel, self.taps.coordinates(pixel)[0], block, count))
             f.store(self.staged_at(pixel, block), f.splat(value))
 
     def staged_at(self, pixel: Int, block: Int = 0) -> Value:
         assert self.staged is not None
         place = block * self.f.size(self.staged_step) + (pixel - self.first) * self.f.lanes
-        return self.moved(self.staged, place)
+        return self.taps.moved(self.staged, place)
 
     def panel(self, pixel: Int, height: int, block: Int, width: int) -> Panel:
         f, kernel, weights = self.f, self.kernel, self.kernel.weights
@@ -162,7 +138,9 @@ class _Emitter:
         panel = replace(self.panel(pixel, height, block, width), fold=fold)
         if self.kernel.is_large:
             self.fetch_results(pixel, positions, block, width)
-        if self.staged is not None:
+        if self.split:
+            self.split.multiply(sums, pixel - self.first, height, panel)
+        elif self.staged is not None:
             rows = [self.staged_at(pixel + i) for i in range(height)]
             self.blocked_sum(sums, rows, [f.size(self.staged_step)] * height, panel, 0)
         else:
@@ -185,57 +163,24 @@ class _Emitter:
     def all_taps(
         self, sums: list[Value], pixel: Int, positions: list[list[Int]], panel: Panel
     ) -> None:
-        f, source, windows = self.f, self.kernel.source, self.kernel.windows
-        corners = [
-            [at * w.stride - f.size(w.before) for at, w in zip(position, windows, strict=True)]
-            for position in positions
-        ]
-        starts = []
-        for i, corner in enumerate(corners):
-            merged = (self.axes, pixel + i) if self.kernel.is_pointwise else None
-            starts.append(f.address(source, Point([*self.outer, *corner], None, merged=merged)))
-        # As in `address`, nothing moves along an axis of size 1.
-        strides = f.sizes([0 if source.shape[a] == 1 else source.strides[a] for a in self.axes])
-        sizes = f.sizes([source.shape[axis] for axis in self.axes])
-        channel_step = f.size(source.strides[-1])
+        f, source, last = self.f, self.kernel.source, self.kernel.windows[-1]
+        is_blocked, channel_step = source.blocked == self.channel_axis, f.size(source.strides[-1])
         # In planes, the taps of a row lie side by side, so they make the inner loop.
-        last = windows[-1]
-        by_planes = source.blocked != self.channel_axis and channel_step != 1 and last.size > 1
-        bounds = [(0, window.size) for window in windows]
-        for taps in f.ranges([*bounds[:-1], (0, 1)] if by_planes else bounds, sums):
-            number: Int = 0
-            shift: Int = 0
-            for tap, window, stride in zip(taps, windows, strides, strict=True):
-                number, shift = number * window.size + tap, shift + tap * window.dilation * stride
-            rows = [self.moved(start, shift) for start in starts]
-            if by_planes:
-                for channel in f.range(0, self.depth, carry=sums):
-                    start = f.advance(panel.start, (number * self.depth + channel) * panel.step)
-                    along = Panel(start, panel.step * self.depth, panel.block_step)
-                    planes = [f.advance(row, channel * channel_step) for row in rows]
-                    multiply(f, sums, planes, strides[-1] * last.dilation, along, 0, last.size)
-                continue
-            if source.blocked != self.channel_axis:
+        by_planes = not is_blocked and channel_step != 1 and last.size > 1
+        for tap in self.taps.each(self.outer, pixel, positions, sums, by_planes):
+            first = tap.number * self.depth
+            if is_blocked:
+                self.blocked_sum(sums, tap.rows, tap.steps, panel, first)
+            elif not by_planes:
                 step = channel_step * self.dot.depth
-                multiply_in_runs(f, sums, rows, step, panel, number * self.depth, self.depth)
-                continue
-            steps = [channel_step] * len(rows)
-            for i, corner in enumerate(corners if self.padding else ()):
-                assert self.padding is not None
-                inside = f.every(
-                    f.within(at + tap * window.dilation, size)
-                    for axis, (at, tap, window, size) in enumerate(
-                        zip(corner, taps, windows, sizes, strict=True)
-                    )
-                    if self.reaches_padding(axis)
-                )
-                rows[i] = f.pick(inside, rows[i], self.padding)
-                steps[i] = f.choose(inside, channel_step, 0)
-            self.blocked_sum(sums, rows, steps, panel, number * self.depth)
-
-    def reaches_padding(self, axis: int) -> bool:
-        window, size = self.kernel.windows[axis], self.kernel.source.shape[self.axes[axis]]
-        return window.before != 0 or window.size > 1 or self.pixel_shape[axis] != size
+                multiply_in_runs(f, sums, tap.rows, step, panel, first, self.depth)
+            else:
+                step = self.taps.stride(self.axes[-1]) * last.dilation
+                for channel in f.range(0, self.depth, carry=sums):
+                    start = panel.moved(f, (first + channel) * panel.step)
+                    along = Panel(start, panel.step * self.depth, panel.block_step)
+                    planes = [f.advance(row, channel * channel_step) for row in tap.rows]
+                    multiply(f, sums, planes, step, along, 0, last.size)
 
     def blocked_sum(
         self, sums: list[Value], rows: list[Value], steps: list[Int], panel: Panel, first: Int
@@ -246,13 +191,15 @@ class _Emitter:
         each = f.lanes // depth
 
         def rows_of(block: Int) -> list[Value]:
-            return [self.moved(row, block * step) for row, step in zip(rows, steps, strict=True)]
+            return [
+                self.taps.moved(row, block * step) for row, step in zip(rows, steps, strict=True)
+            ]
 
         def upcoming(block: Int) -> list[Value]:
             """The next tile's source, or what the prologue will need for the next chunk."""
             if self.prologue is None:
                 ahead = len(rows) * self.kernel.windows[-1].stride * f.lanes
-                return [self.moved(row, ahead) for row in rows_of(block)][
+                return [self.taps.moved(row, ahead) for row in rows_of(block)][
                     :: vectors_per_line(f, self.dtype)
                 ]
             later = self.pixel + f.size(self.kernel.chunk)
@@ -295,7 +242,7 @@ class _Emitter:
                 for j in range(width)
             ]
             along = [*positions[0][:-1], positions[0][-1] + row]
-            at = along if self.kernel.by_rows else self.coordinates(pixel + row)[0]
+            at = along if self.kernel.by_rows else self.taps.coordinates(pixel + row)[0]
             store_row(row, at, vectors)
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from netweld.dims import Size, ceil_div, maximum
 from netweld.lower.schedule.setting import Setting
 from netweld.program.arrays import LINE_BYTES
-from netweld.program.dots import FMA, Dot
+from netweld.program.dots import FMA, SPLIT, SPLIT_ROWS, Dot
 from netweld.program.kernels import Tile
 
 _LATENCY = 4
@@ -22,6 +22,8 @@ _POINTER_ROWS, _MAX_ROWS = 8, 14
 _TASKS_PER_THREAD = 4
 _MAX_PREFETCHES = 12
 _FOLDING_REGISTERS = 4
+# Cycles to check and stage one step of one row.
+_SPLITTING = 0.4
 # Fewer than this do not repay a thread for reading all the weights.
 FEWEST_PIXELS = 40
 
@@ -74,12 +76,16 @@ def tiles(setting: Setting, problem: Problem) -> Iterator[Tile]:
     if isinstance(run, int):
         most_rows = max(min(most_rows, run), 1)
     widest = min(setting.typical(problem.blocks), 8 if most_rows < 3 else 6)
+    if problem.dot == SPLIT:
+        # A block has two vectors of weights beside its sums, and a row has two of sources.
+        widest = min(widest, (isa.registers - 4) // (SPLIT_ROWS + 2))
     for width in [problem.width] if problem.width else range(1, widest + 1):
         # Beside the sums: a vector per block, and the scalars of one row or of every row.
         spare = 1 + problem.dot.temporaries if problem.fold == 1 else _FOLDING_REGISTERS
         tallest = max(min((isa.registers - spare - width) // (width + isa.by_lane), most_rows), 1)
         blocks = finishing(width, problem.blocks) if isinstance(problem.blocks, int) else (width, 1)
-        for height in range(tallest, max(tallest * 4 // 7, 1) - 1, -1):
+        heights = range(tallest, max(tallest * 4 // 7, 1) - 1, -1)
+        for height in [SPLIT_ROWS] if problem.dot == SPLIT else heights:
             yield Tile(finishing(height, run), tuple(dict.fromkeys(blocks)))
 
 
@@ -146,4 +152,6 @@ def plan_direct(setting: Setting, problem: Problem, staged: bool = False) -> Pla
     streams = weight_bytes * 8 > rows * row_bytes and rows > tile.rows[0]
     prefetch = prefetch_lines(setting, tile, chunk, problem.rows, dot) if streams else 0
     cycles = max(cycles, weight_bytes / MEMORY_RATE) + weight_bytes / MEMORY_RATE / 4
-    return Plan(cycles * outer, tile, chunk, heavy, prefetch)
+    if dot == SPLIT:
+        cycles += rows * depth * _SPLITTING
+    return Plan(cycles * outer, tile, chunk, heavy and dot != SPLIT, prefetch)

@@ -15,13 +15,16 @@ from netweld.lower.layouts import memory_order
 from netweld.lower.schedule.job import Product
 from netweld.lower.schedule.packing import Filters
 from netweld.lower.schedule.setting import Setting
-from netweld.program.dots import Dot
+from netweld.program.dots import PMADDUBSW, SPLIT, SPLIT_CHANNELS, Dot
 from netweld.program.expression import Expr, constant, load, result
 from netweld.program.kernels import Window
 from netweld.program.machine import Isa
 from netweld.program.quantized import NO_ZERO, centred, known
 from netweld.program.view import View
 from netweld.program.winograd import Scheme
+
+# With a zero point further from the lowest code than this, most sources would have to be split.
+_HIGHEST_SPLIT_ZERO = 32
 
 
 @dataclass(frozen=True)
@@ -40,16 +43,20 @@ def _never_saturates(weights: Array) -> bool:
     return bool(fits and np.abs(first + second).max(initial=0) <= 128)
 
 
-def dot_for(isa: Isa, dtype: str, weights: Array | None) -> Dot:
+def dot_for(isa: Isa, dtype: str, zero: Expr, weights: Array | None) -> Dot:
     """For codes of this type, and (outputs, inputs, *taps) if neighbouring inputs make a step."""
     words, dot = replace(isa.words, weight="int8"), isa.bytes
     if dot is None or dtype == "int16":
         return words
     if not dot.saturates:
         return dot
+    if weights is None:
+        return words
+    fixed = known(zero)
+    if fixed is not None and fixed - np.iinfo(dtype).min <= _HIGHEST_SPLIT_ZERO:
+        return SPLIT
     # Most layers fail at their first filters.
-    is_safe = weights is not None and all(map(_never_saturates, (weights[:8], weights)))
-    return dot if is_safe else words
+    return dot if all(map(_never_saturates, (weights[:8], weights))) else words
 
 
 def recoded(codes: Expr, zero: Expr, dtype: str) -> tuple[Expr, Expr]:
@@ -69,15 +76,16 @@ def _like(scalar: View, formula: Expr) -> View:
 
 def _converted(setting: Setting, job: Product, zero: Expr) -> Direct:
     source, dtype = job.source, job.dot.source
-    if source.dtype == dtype:
+    takes_prologue = job.is_pointwise and source.shape[0] == 1 and job.dot != SPLIT
+    if source.dtype == dtype and (takes_prologue or job.prologue is None):
         return Direct(job)
     formula, zero = recoded(job.prologue or load(source), zero, dtype)
-    if job.is_pointwise and source.shape[0] == 1:
+    if takes_prologue:
         return Direct(
             replace(job, source=replace(source, dtype=dtype), prologue=formula, zero=zero)
         )
     copy = setting.memory.allocate(dtype, source.shape, memory_order(source), source.rank - 1)
-    return Direct(replace(job, source=copy, zero=zero), (copy, formula))
+    return Direct(replace(job, source=copy, prologue=None, zero=zero), (copy, formula))
 
 
 def _taps_as_channels(job: Product, filters: Filters) -> Product:
@@ -136,6 +144,8 @@ def _in_bytes(setting: Setting, job: Product, filters: Filters, zero: Expr) -> D
         ones = np.ones((len(array), 1, *array.shape[2:]), np.int8)
         weights = Filters(ones, ("ones", ones.shape))
         window_sums = replace(job, weights=weights, output=sums, formula=result(0, "int32"))
+        if job.dot == SPLIT:
+            window_sums = replace(window_sums, dot=PMADDUBSW)
         total += per_filter(moved) * load(sums.broadcast_to(output.shape))
         job = replace(job, weights=Filters(stored, (filters.key, "moved")))
     if known(zero) != 0:
@@ -145,21 +155,35 @@ def _in_bytes(setting: Setting, job: Product, filters: Filters, zero: Expr) -> D
     return Direct(job, None, window_sums)
 
 
+def _in_units(setting: Setting, job: Product) -> Product:
+    assert isinstance(job.weights, Filters)
+    array = job.weights.array
+    if spare := -array.shape[2] % SPLIT_CHANNELS:
+        array = np.pad(array, [(0, spare * (axis == 2)) for axis in range(array.ndim)])
+    least = np.minimum(array.min((0, 1)), -array.max((0, 1)).astype(np.int16))
+    return replace(
+        job,
+        source=replace(job.source, shape=(*job.source.shape[:-1], array.shape[2])),
+        weights=Filters(array, (job.weights.key, "units")),
+        limits=setting.memory.constant(np.moveaxis(least, 0, -1).reshape(-1), "int8"),
+    )
+
+
 def direct_form(setting: Setting, job: Product) -> Direct:
     assert isinstance(job.weights, Filters) and job.zero is not None
-    source, array = job.source, job.weights.array
+    source, array, zero = job.source, job.weights.array, job.zero
     by_taps = source.blocked is None and job.taps > 1
     weights = None if by_taps else array.reshape(-1, *array.shape[2:])
-    job = replace(job, dot=dot_for(setting.machine.isa, source.dtype, weights))
-    assert job.zero is not None
-    converted = _converted(setting, job, job.zero)
+    job = replace(job, dot=dot_for(setting.machine.isa, source.dtype, zero, weights))
+    converted = _converted(setting, job, zero)
     job = converted.job
     if by_taps:
         assert isinstance(job.weights, Filters)
         job = _taps_as_channels(job, job.weights)
     assert isinstance(job.weights, Filters) and job.zero is not None
     direct = _in_bytes(setting, job, job.weights, job.zero)
-    return replace(direct, conversion=converted.conversion)
+    job = _in_units(setting, direct.job) if job.dot == SPLIT else direct.job
+    return Direct(job, converted.conversion, direct.window_sums)
 
 
 def largest_sum(weights: Array) -> int:

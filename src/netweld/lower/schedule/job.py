@@ -27,6 +27,7 @@ class Product:
     prologue: Expr | None = None
     zero: Expr | None = None
     dot: Dot = FMA
+    limits: View | None = None
 
     @property
     def is_pointwise(self) -> bool:

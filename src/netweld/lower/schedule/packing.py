@@ -76,7 +76,7 @@ def pack_direct(
             last = group[-steps * columns :].reshape(-1, fold, columns)[..., -lanes:]
             last[:, 0] = last[..., : lanes // fold].swapaxes(1, 2).reshape(-1, lanes)
 
-    setting.panel_widths[filters.key, 0] = width
+    setting.panel_widths[filters.key, dot] = width
     key = (filters.key, 0, width, fold)
     return _packed(setting, key, array, math.prod(array.shape[3:]), dot, fill)
 

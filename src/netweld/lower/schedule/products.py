@@ -47,7 +47,10 @@ def _direct_problem(setting: Setting, job: Product) -> Problem:
     by_rows = is_long and not even and not job.padded and isinstance(job.source.strides[-2], int)
     # A tall tile of rows this far apart would crowd into one or two sets of the cache.
     collides = job.source.strides[-2] * item % _SET_BYTES == 0
-    fresh_taps = math.prod(min(window.size, window.stride) for window in job.windows)
+    if job.limits:
+        by_rows, fresh_taps = False, job.taps
+    else:
+        fresh_taps = math.prod(min(window.size, window.stride) for window in job.windows)
     key = job.weights.key if isinstance(job.weights, Filters) else None
     return Problem(
         outer=product(shape[: axes.start]),
@@ -58,7 +61,7 @@ def _direct_problem(setting: Setting, job: Product) -> Problem:
         evenly_spaced=((even or by_rows) and not collides) or job.prologue is not None,
         line=shape[-2] if by_rows else None,
         fold=_fold(setting, job),
-        width=setting.panel_widths.get((key, 0)),
+        width=setting.panel_widths.get((key, job.dot)),
         dot=job.dot,
     )
 
@@ -113,6 +116,7 @@ def _direct(setting: Setting, job: Product, problem: Problem, plan: Plan) -> Sch
         fold,
         job.dot,
         job.zero if job.padded else None,
+        job.limits,
     )
     algorithm = f"direct {plan.tile.rows[0]}x{plan.tile.blocks[0]}{_instruction(job)}"
     return Scheduled(kernel, algorithm, _cycles(setting, job), job.flops)
