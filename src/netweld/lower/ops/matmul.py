@@ -77,7 +77,7 @@ def _output(context: Context, left: View, shape: Shape, dtype: str) -> View:
 @lowers("MatMul")
 def lower_matmul(context: Context, node: ir.Node) -> None:
     shape, right_rank = context.output_shape, len(context.shape(node.inputs[1]))
-    matrix = right_matrix(context, node)
+    matrix = right_matrix(context, node) if node.op_type == "MatMul" else None
     layer = (
         layer_of(context, node, 1) if right_rank == 2 and not matrix else Layer(context.floats())
     )
