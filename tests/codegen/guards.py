@@ -86,7 +86,8 @@ class Guards:
         self.poison, self.zones, self.twins = NAN, [], {}
 
     def run(self, session, feeds, poison=NAN):
-        self.poison, main = poison, session._main
+        # The zones own the memory that the session goes on using, so they last until the next run.
+        self.poison, self.zones, main = poison, [], session._main
         twin = self.twins[id(main.script)]()
         twin.generator[:] = main.generator
         for each in (main, *session._variants.values()):
@@ -99,7 +100,6 @@ class Guards:
         return results
 
     def _checked(self, run, feeds):
-        self.zones = []
         placed = {name: self._between_zones(array) for name, array in feeds.items()}
         results = run(placed)
         for name, zone in self.zones:
