@@ -144,6 +144,11 @@ def test_all_nan_are_one_value_and_so_are_both_zeros(native):
         assert_agrees(run(x=x), list(np.unique(x, True, True, True)), 0)
 
 
+def test_long_integers_are_sorted_by_all_their_bits(native):
+    x = r.rng.integers(-(2**63), 2**63 - 1, 900) >> r.rng.integers(0, 64, 900)
+    agree(native, build("(int64[N] x) => (int64[] y)", "y = Unique(x)"), {"x": x})
+
+
 def test_suppression_of_equal_flat_and_nan_boxes(native):
     model = build(
         "(float[B,N,4] b, float[B,C,N] s, float[1] least) => (int64[] y)",

@@ -9,6 +9,7 @@ from netweld.codegen.forms import form_of
 from netweld.codegen.function import Address, Function
 from netweld.codegen.kernels.attention import emit_attend_few, emit_attend_many
 from netweld.codegen.kernels.chain import emit_chain
+from netweld.codegen.kernels.distinct import emit_distinct
 from netweld.codegen.kernels.fourier import emit_fourier
 from netweld.codegen.kernels.gemm import emit_gemm
 from netweld.codegen.kernels.matrices import emit_decoded, emit_lookup, emit_streamed
@@ -17,7 +18,7 @@ from netweld.codegen.kernels.recurrence import emit_recurrence
 from netweld.codegen.kernels.reduce import emit_reduce
 from netweld.codegen.kernels.regions import emit_regions
 from netweld.codegen.kernels.scatter import emit_scatter
-from netweld.codegen.kernels.selection import emit_compact, emit_distinct, emit_select
+from netweld.codegen.kernels.selection import emit_compact, emit_select
 from netweld.codegen.kernels.sliding import emit_sliding
 from netweld.codegen.kernels.suppression import emit_suppress
 from netweld.codegen.kernels.winograd import emit_winograd

@@ -1,18 +1,18 @@
-"""The kernels that pick elements by their values: the best few, the true, and the distinct."""
+"""The kernels that pick elements by their values: the best few, and those that pass a test."""
 
 from collections.abc import Iterator, Sequence
 
 from netweld.codegen.formula import Formula, cast
 from netweld.codegen.function import Function, Point
 from netweld.codegen.kernels.lists import Cells, Heap, hits, sort_by_upper_half
-from netweld.codegen.values import Int, Value, literal
+from netweld.codegen.values import Int, Value
 from netweld.dims import minimum
-from netweld.program.selection import Compact, Distinct, Select
+from netweld.program.selection import Compact, Select
 from netweld.program.view import View
 
 # Where a row gives this many, and more than this share of it, sorting all is faster than a heap.
 _FEWEST_SORTED, _SORTED_SHARE = 96, 12
-_GOLDEN_RATIO = 0x9E3779B97F4A7C15 - 2**64
+LOWER_HALF = 2**32 - 1
 
 
 def sort_key(f: Function, value: Value, descending: bool = False) -> Value:
@@ -43,7 +43,7 @@ class Ranking:
         return f.op("or", f.op("shl", key, 32), f.value(index))
 
     def index(self, entry: Value) -> Int:
-        return self.f.index(self.f.op("and", entry, 2**32 - 1) if self.is_packed else entry)
+        return self.f.index(self.f.op("and", entry, LOWER_HALF) if self.is_packed else entry)
 
     def key(self, entry: Value) -> Value:
         if self.is_packed:
@@ -122,81 +122,3 @@ def emit_compact(f: Function, kernel: Compact) -> None:
                     f.write(view, Point([f.index(count[0])], None), value)
                 count[0] = f.op("add", count[0], 1)
         f.write(kernel.output, Point([], None), count[0])
-
-
-class _Rows:
-    """A matrix's rows, by number, as things to hash and to compare."""
-
-    def __init__(self, f: Function, source: View) -> None:
-        self.f, self.source, self.width = f, source, f.size(source.shape[1])
-
-    def key(self, row: Value, column: Int) -> Value:
-        value = self.f.read(self.source, Point([self.f.index(row), column], None))
-        return cast(self.f, sort_key(self.f, value), "int64")
-
-    def hash(self, row: Value) -> Value:
-        """Of 32 bits."""
-        f, total = self.f, [literal(0, "int64")]
-        for column in f.range(0, self.width, carry=total):
-            total[0] = f.op("xor", total[0], self.key(row, column))
-            for _ in range(2):
-                total[0] = f.op("xor", total[0], f.op("lshr", total[0], 32))
-                total[0] = f.op("mul", total[0], _GOLDEN_RATIO)
-        return f.op("lshr", total[0], 32)
-
-    def compare(self, predicate: str, first: Value, second: Value) -> Value:
-        """By the first column in which they differ."""
-        f = self.f
-        if self.width == 1:
-            return f.compare(predicate, self.key(first, 0), self.key(second, 0))
-        state = [f.value(0)] * 3
-        with f.repeat(state) as leave:
-            column = f.index(state[0])
-            leave(f.negated(f.less(column, self.width)))
-            f.fence()
-            state[:] = f.value(column + 1), self.key(first, column), self.key(second, column)
-            leave(f.compare("ne", *state[1:]))
-        return f.compare(predicate, *state[1:])
-
-
-def _first_equal(f: Function, rows: _Rows, table: Cells, slots: Int, row: Value) -> Int:
-    """The first row that equals this one, from a hash table that it may be added to."""
-    state = [f.op("lshr", f.op("mul", rows.hash(row), f.value(slots)), 32), row]
-    with f.repeat(state) as leave:
-        slot = f.index(state[0])
-        state[1] = table[slot]
-        with f.when(f.compare("slt", state[1], 0), state):
-            table[slot] = state[1] = row
-        leave(rows.compare("eq", state[1], row))
-        state[0] = f.value(f.choose(f.less(slot + 1, slots), slot + 1, 0))
-    return f.index(state[1])
-
-
-def emit_distinct(f: Function, kernel: Distinct) -> None:
-    """Until the groups have their numbers, each goes by its first row."""
-    length, rows = kernel.source.shape[0], _Rows(f, kernel.source)
-    firsts, counts, groups = (Cells.of(f, v) for v in (kernel.firsts, kernel.counts, kernel.groups))
-    table, by_first = Cells.scratch(f, 2 * length), Cells.scratch(f, length)
-    heap = Heap(f, length, lambda a, b: rows.compare("slt", a, b))
-    for _ in f.tasks([1]):
-        size, found = f.size(length), [f.value(0)]
-        for slot in f.range(0, size * 2):
-            table[slot] = -1
-        for row in f.range(0, size, carry=found):
-            f.fence()
-            by_first[row] = 0
-            groups[row] = first = _first_equal(f, rows, table, size * 2, f.value(row))
-            by_first[first] = by_first.number(first) + 1
-            with f.when(f.negated(f.differs(first, row)), found):
-                heap.cells[f.index(found[0])] = row
-                found[0] = f.op("add", found[0], 1)
-        total = f.index(found[0])
-        if kernel.ascending:
-            heap.build(total)
-        for group in f.range(0, total):
-            first = f.index(heap.pop(total - group) if kernel.ascending else heap.cells[group])
-            firsts[group], counts[group] = first, by_first[first]
-            by_first[first] = group
-        for row in f.range(0, size):
-            groups[row] = by_first[groups.number(row)]
-        f.write(kernel.output, Point([], None), found[0])
