@@ -262,5 +262,5 @@ def test_every_conversion_has_a_case():
     left = {op for _, op in CONVERTERS if "_SEQUENCE_" not in op and "SUPPRESSION" not in op}
     assert left - tested == {  # which have tests of their own, as those two families have
         *("Convolution2DTransposeBias", "TFLite_Detection_PostProcess", "DENSIFY", "IF", "WHILE"),
-        *("INSTANCE_NORM", "RMS_NORM", "STABLEHLO_COMPOSITE"),
+        *("INSTANCE_NORM", "RMS_NORM", "STABLEHLO_COMPOSITE", "Erf", "FlexErf"),
     }

@@ -181,8 +181,11 @@ def _job(
     from netweld.compat import peer_options
     from netweld.pipeline.job import Job
     from netweld.pipeline.optimize import Options
+    from netweld.rewrite.circle2circle import CIRCLE_ONLY
     from netweld.shapes import parse_input_shape_flags
 
+    if formats.format_for(destination, default="") == ".tflite":
+        rules += CIRCLE_ONLY
     passes = flags.passes
     if flags.skip_optimization is not None:
         passes += flags.skip_optimization or peer_options.ALL_BUT_FOLDING
@@ -191,6 +194,7 @@ def _job(
         skip=rules + peer_options.rules_to_skip(passes),
         opset=peer_options.opset_number(flags.opset),
         freeze_initializers=freeze,
+        requested=flags.requested,
     )
     if flags.fold_limit is not None:
         options = dataclasses.replace(options, fold_limit=peer_options.byte_count(flags.fold_limit))

@@ -60,13 +60,15 @@ def parse(words: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
         flags, rest = _parser().parse_known_args(words)
     except argparse.ArgumentError as error:
         raise typer.BadParameter(str(error)) from None
+    flags.requested = ()
     for flag in (word for word in rest if word.startswith("-")):
-        from netweld.rewrite.tflite.circle2circle import rules_for_flag
+        from netweld.rewrite.circle2circle import rules_for_flag
 
         try:
-            known = rules_for_flag(flag) is not None
+            rules = rules_for_flag(flag)
         except UnsupportedError as error:
             raise typer.BadParameter(str(error)) from None
-        if not known:
+        if rules is None:
             raise typer.BadParameter(f"netweld does not support the option {flag!r}")
+        flags.requested += rules
     return flags, [word for word in rest if not word.startswith("-")]

@@ -47,7 +47,7 @@ def convert_model(model: ir.Model, *, for_shapes: bool) -> ir.Model:
 def infer_tensor_facts(
     graph: ir.Graph, graphs: Sequence[ir.Graph], *, is_entry: bool
 ) -> dict[ir.Value, Fact]:
-    """The proved shape of each tensor of a subgraph whose rank is known, in TFLite's layout.
+    """What is proved of each tensor of a subgraph whose rank is known, in TFLite's layout.
 
     Unless the subgraph is an entry point, the op that calls it may pass inputs of any size.
     """
@@ -55,10 +55,21 @@ def infer_tensor_facts(
     facts = {}
     for tensor in (*graph.inputs, *(tensor for node in graph for tensor in node.outputs)):
         try:
-            facts[tensor] = Fact(tensor.dtype, scope.dims(tensor))
+            facts[tensor] = Fact(tensor.dtype, scope.dims(tensor), scope.elements(tensor))
         except UnsupportedError:
             continue
     return facts
+
+
+def convert_alone(node: ir.Node) -> tuple[ir.Model, list[Fact]]:
+    """An op on constants as a model without inputs, and what its results will be like."""
+    assert node.graph is not None
+    graphs = subgraph_record(node.graph).file.graphs
+    emit = Emitter(None, [], Names(()), OPSET_FOR_INT16)
+    scope = SubgraphConverter(graphs, for_shapes=False).convert_ops(node.graph, [node], emit)
+    results = [scope.value(tensor) for tensor in node.outputs]
+    emit.closed(results)
+    return emit.model, [emit.fact(result) for result in results]
 
 
 def _convert(

@@ -18,6 +18,7 @@ from netweld.errors import ModelError, UnsupportedError
 from netweld.formats.tflite.records import tensor_record
 from netweld.graph.query import Array
 from netweld.limits import MAX_RANK, MAX_WINDOW
+from netweld.shapes.facts import Element
 
 
 @dataclass(frozen=True)
@@ -191,6 +192,12 @@ class Scope:
         elements = self.emit.fact(self.stored(tensor)).values
         found = [element for element in elements or () if element is not None]
         return found if elements is not None and len(found) == len(elements) else None
+
+    def elements(self, tensor: ir.Value) -> tuple[Element, ...] | None:
+        """What inference knows of a computed tensor's elements."""
+        if self.is_constant(tensor) or self.order(tensor):
+            return None
+        return self.emit.fact(self.stored(tensor)).elements
 
     def ints(self, tensor: ir.Value | None, what: str) -> list[int]:
         return as_ints(self.sizes(tensor), what)

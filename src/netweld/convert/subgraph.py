@@ -1,7 +1,7 @@
 """Converts the ops of one subgraph, in order."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -38,13 +38,23 @@ class SubgraphConverter:
             raise UnsupportedError(f"subgraph {graph.name!r} has over {MAX_SUBGRAPH_CALLS} callers")
         if len(inputs) != len(graph.inputs):
             raise ModelError(f"subgraph {graph.name!r} takes {len(graph.inputs)} inputs")
+        given = list(zip(graph.inputs, inputs, strict=True))
+        if self.for_shapes:
+            given += [(tensor, _stand_in(tensor, emit)) for tensor in _tensors_without_data(graph)]
+        return self.convert_ops(graph, graph, emit, given)
+
+    def convert_ops(
+        self,
+        graph: ir.Graph,
+        nodes: Iterable[ir.Node],
+        emit: Emitter,
+        given: Iterable[tuple[ir.Value, ir.Value]] = (),
+    ) -> Scope:
         scope = Scope(emit, replace(self, callers=(*self.callers, graph))._call)
-        for tensor, value in zip(graph.inputs, inputs, strict=True):
+        for tensor, value in given:
             scope.bind(tensor, value)
-        for tensor in _tensors_without_data(graph) if self.for_shapes else ():
-            scope.bind(tensor, _stand_in(tensor, emit))
         caller = emit.source
-        for node in graph:
+        for node in nodes:
             emit.source = node
             self._convert_node(node, scope)
         emit.source = caller

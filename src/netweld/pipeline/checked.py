@@ -21,8 +21,8 @@ def verify(job: Job, result: Result, report: Report = lambda _: None) -> Verdict
     if job.options.freeze_initializers:
         freeze_overridable(original)
     shapes.set_input_shapes(original, options.input_shapes)
-    # The installed runtime may be older than the opset that was asked for.
-    upgrades = job.options.opset is not None
+    # The installed runtime may be older than the opset that was asked for, and lacks Circle's ops.
+    upgrades = job.options.opset is not None or result.made_circle_ops
 
     with Comparison(original, job.given(original), job.wanted_shapes(), _limit(job)) as comparison:
 

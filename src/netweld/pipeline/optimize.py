@@ -13,6 +13,7 @@ from netweld.errors import InputError
 from netweld.formats.tflite.records import file_record, is_flatbuffer_graph
 from netweld.graph.query import graphs_within, is_op
 from netweld.rewrite import DEFAULT_FOLD_LIMIT, Applied, NearMiss, rewrite
+from netweld.rewrite.circle2circle import CIRCLE_ONLY
 from netweld.rewrite.driver import Progress
 from netweld.rewrite.interface import (
     freeze_overridable,
@@ -30,6 +31,8 @@ class Options:
     opset: int | None = None
     fold_limit: int = DEFAULT_FOLD_LIMIT
     freeze_initializers: bool = False
+    requested: tuple[str, ...] = ()
+    """Rules to run although they act only on request."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.fold_limit, int) or self.fold_limit < 0:
@@ -53,7 +56,18 @@ class Result:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         suffix = formats.format_for(path, formats.source_format(self.model))
-        formats.save(self.as_onnx() if suffix == ".onnx" else self.model, path)
+        converted = {".onnx": self.as_onnx, ".tflite": self._as_tflite}.get(suffix)
+        formats.save(converted() if converted else self.model, path)
+
+    @property
+    def made_circle_ops(self) -> bool:
+        return any(entry.rule in CIRCLE_ONLY for entry in self.applied)
+
+    def _as_tflite(self) -> ir.Model:
+        if not self.made_circle_ops:
+            return self.model
+        options = replace(self.options, skip=self.options.skip + CIRCLE_ONLY)
+        return optimize(file_record(self.model).content, options).model
 
     def to_proto(self) -> onnx.ModelProto:
         return formats.to_proto(self.as_onnx())
@@ -148,6 +162,7 @@ def optimize_model(
         log = rewrite(
             model,
             skip=options.skip,
+            requested=options.requested,
             fold_limit=options.fold_limit,
             max_rewrites=max_rewrites,
             progress=progress,

@@ -13,6 +13,7 @@ from netweld.graph.opsets import pin_opset
 from netweld.graph.query import (
     Array,
     attribute,
+    constant_tensor,
     has_reference_attribute,
     input_at,
     is_op,
@@ -96,6 +97,14 @@ class Context:
             return found
         self._seen[key] = value
         return None
+
+    def kind(self, node: ir.Node) -> str:
+        """The standard op that the node is. Matchers that ask this serve other formats too."""
+        return node.op_type
+
+    def tensor(self, value: ir.Value | None) -> ir.TensorProtocol | None:
+        """The numbers that a constant stands for."""
+        return constant_tensor(value)
 
     def producer(self, value: ir.Value | None, *op_types: str) -> ir.Node | None:
         """The standard op that computes the value, if it is one of these and fully specified."""

@@ -3,7 +3,7 @@
 import difflib
 import heapq
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 import onnx_ir as ir
 
@@ -29,6 +29,7 @@ def rewrite(
     model: ir.Model,
     *,
     skip: Iterable[str] = (),
+    requested: Collection[str] = (),
     fold_limit: int = DEFAULT_FOLD_LIMIT,
     for_compiler: bool = False,
     max_rewrites: int | None = None,
@@ -43,6 +44,7 @@ def rewrite(
     if for_compiler and model.functions:
         prepare.inline_functions(model)
     rules = _select_rules(model, set(skip), for_compiler)
+    rules = [rule for rule in rules if not rule.on_request or rule.name in requested]
     driver = _Driver(rules, max_rewrites, progress)
     log = driver.log
     for context in prepare.contexts(model, fold_limit, for_compiler):

@@ -44,6 +44,10 @@ def _entry(rule: Rule) -> str:
         paragraphs.append("*Files only.*")
     if rule.compiler_only:
         paragraphs.append("*Compiler only.*")
+    if rule.on_request:
+        paragraphs.append(
+            "*Only with its [circle2circle switch](migrating.md#from-circle2circle).*"
+        )
     return "\n\n".join(filter(None, paragraphs)) + "\n"
 
 

@@ -5,9 +5,9 @@ from collections import defaultdict
 
 import onnx_ir as ir
 
-from netweld.graph.query import constant_tensor, operands, use_count
+from netweld.graph.query import operands, use_count
 from netweld.rewrite.context import Context
-from netweld.rewrite.elementwise import float_scalar
+from netweld.rewrite.elementwise import FLOATS
 
 Term = tuple[ir.Value, ...]
 Polynomial = dict[Term, float]
@@ -28,22 +28,27 @@ def expand(value: ir.Value, context: Context, depth: int = 0) -> Polynomial:
     node = context.producer(value, "Add", "Sub", "Mul", "Div", "Pow", "Neg")
     if node is None or depth > _MAX_DEPTH or (depth and use_count(value) > 1):
         return {(value,): 1.0}
-    if node.op_type == "Neg":
-        return _multiply({(): -1.0}, expand(operands(node)[0], context, depth + 1))
-    first, second = operands(node)
+    return expand_op(node, context.kind(node), context, depth) or {(value,): 1.0}
+
+
+def expand_op(node: ir.Node, kind: str, context: Context, depth: int = 0) -> Polynomial | None:
+    """The same for that op on the node's inputs, of which one may stand for both."""
+    first, second = operands(node)[0], operands(node)[-1]
+    if kind == "Neg":
+        return _multiply({(): -1.0}, expand(first, context, depth + 1))
     left, right = _operand(first, second, context, depth), _operand(second, first, context, depth)
     number = right.get(()) if len(right) == 1 else None
     result = None
-    if node.op_type in ("Add", "Sub"):
-        sign = 1.0 if node.op_type == "Add" else -1.0
+    if kind in ("Add", "Sub"):
+        sign = 1.0 if kind == "Add" else -1.0
         result = {key: left.get(key, 0.0) + sign * right.get(key, 0.0) for key in left | right}
-    elif node.op_type == "Mul":
+    elif kind == "Mul":
         result = _multiply(left, right)
-    elif node.op_type == "Div" and number:
+    elif kind == "Div" and number:
         result = _multiply(left, {(): 1 / number})
-    elif node.op_type == "Pow" and number in (2, 3):
+    elif kind == "Pow" and number in (2, 3):
         result = _multiply(left, left if number == 2 else _multiply(left, left))
-    return result if result is not None and len(result) <= _MAX_TERMS else {(value,): 1.0}
+    return result if result is not None and len(result) <= _MAX_TERMS else None
 
 
 def matches(found: Polynomial, expected: Polynomial, dtype: ir.DataType | None) -> bool:
@@ -55,12 +60,12 @@ def matches(found: Polynomial, expected: Polynomial, dtype: ir.DataType | None) 
 
 
 def _operand(value: ir.Value, other: ir.Value, context: Context, depth: int) -> Polynomial:
-    tensor = constant_tensor(value)
+    tensor = context.tensor(value)
     if tensor is None or tensor.size != 1:
         return expand(value, context, depth + 1)
-    number = float(tensor.numpy().item()) if tensor.dtype.is_integer() else float_scalar(value)
+    is_number = tensor.dtype.is_integer() or tensor.dtype in FLOATS
     adds_axes = len(tensor.shape) > 0 and len(tensor.shape) > (context.facts.rank(other) or 0)
-    return {(value,): 1.0} if number is None or adds_axes else {(): number}
+    return {(): float(tensor.numpy().item())} if is_number and not adds_axes else {(value,): 1.0}
 
 
 def _multiply(left: Polynomial, right: Polynomial) -> Polynomial:

@@ -81,6 +81,7 @@ class Rule:
     scope: Scope
     files_only: bool
     compiler_only: bool
+    on_request: bool
 
     @property
     def name(self) -> str:
@@ -110,16 +111,18 @@ def rule(
     scope: Scope = "node",
     files_only: bool = False,
     compiler_only: bool = False,
+    on_request: bool = False,
 ) -> Callable[[RuleFunction], RuleFunction]:
     """Register a rule for these ops of a domain, or for all of them with `ANY_OP`.
 
     A rule returns None where its pattern is absent. With `scope="graph"` it runs once per graph,
     on the graph's last node, after the other rules have come to rest. `files_only` rules make a
     saved file smaller and gain the compiler nothing; `compiler_only` rules save arithmetic.
+    A rule `on_request` runs only when it is asked for by name.
     """
 
     def register(function: RuleFunction) -> RuleFunction:
-        RULES.append(Rule(function, ops, domain, scope, files_only, compiler_only))
+        RULES.append(Rule(function, ops, domain, scope, files_only, compiler_only, on_request))
         return function
 
     return register

@@ -8,7 +8,7 @@ import pytest
 import netweld.rewrite
 from netweld import formats
 from netweld.errors import UnsupportedError
-from netweld.rewrite.tflite.circle2circle import rules_for_flag
+from netweld.rewrite.circle2circle import SWITCHES, rules_for_flag
 from netweld.shapes import set_input_shapes
 from tests.cases.flatbuffer_models import (
     RELU,
@@ -152,7 +152,8 @@ def test_shared_weights_are_copied_unless_large(shared, width, ops):
     net = Net()
     x, weights = net.input(1, width), net.weights(width, width)
     twin = net.tensor([width, width], buffer=net.graph.tensors[weights].buffer)
-    other = net.op("FULLY_CONNECTED", x, weights if shared == "tensor" else twin, None)
+    same = weights if shared == "tensor" else twin
+    other = net.op("FULLY_CONNECTED", net.input(1, width), same, None)
     y = net.op("MUL", net.op("FULLY_CONNECTED", x, weights, None), net.weights(width))
     check(net.finish(y, other), "FULLY_CONNECTED FULLY_CONNECTED" + ops)
 
@@ -443,9 +444,11 @@ def test_circle2circle_switches():
     rules = {rule.name for rule in netweld.rewrite.all_rules()}
     assert {"fold_affine_into_tflite_layer"} == set(rules_for_flag("--fuse_batchnorm_with_conv"))
     assert set(rules_for_flag("--fuse_activation_function")) < set(rules_for_flag("--O1")) < rules
+    assert {rule for named in SWITCHES.values() for rule in named} <= rules
+    assert not set(rules_for_flag("--fold_dequantize")) & set(rules_for_flag("--O1"))
     assert rules_for_flag("--colour") is None
-    with pytest.raises(UnsupportedError, match="--fuse_instnorm"):
-        rules_for_flag("--fuse_instnorm")
+    with pytest.raises(UnsupportedError, match="--resolve_customop_add"):
+        rules_for_flag("--resolve_customop_add")
 
 
 def test_duplicate_buffers_are_shared_across_subgraphs():

@@ -14,7 +14,7 @@ from netweld.convert.readers import reaches_output
 from netweld.convert.registry import converts
 from netweld.convert.scope import Complex, Result, Scope, is_complex
 from netweld.errors import UnsupportedError
-from netweld.formats.tflite.records import option
+from netweld.formats.tflite.records import CUSTOM_DOMAIN, option
 
 _NAMESAKES = {
     "ABS": "Abs",
@@ -227,6 +227,13 @@ def logistic(node: ir.Node, scope: Scope) -> Result:
     # Scores that the caller sees keep their digits: ONNX Runtime's Sigmoid has none below 1e-7.
     one, decay = emit.scalar(1, x.value), emit.op("Exp", emit.op("Neg", x.value))
     return Placed(emit.op("Div", one, emit.op("Add", decay, one)), x.order)
+
+
+@converts("Erf", "FlexErf", domain=CUSTOM_DOMAIN)
+def error_function(node: ir.Node, scope: Scope) -> Result:
+    """TensorFlow's own op, which converters leave in a spelled-out Gelu."""
+    x = scope.placed(node.inputs[0])
+    return Placed(scope.emit.op("Erf", x.value), x.order)
 
 
 @converts("LEAKY_RELU")

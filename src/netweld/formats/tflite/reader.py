@@ -69,6 +69,7 @@ def read_model(data: bytes) -> ir.Model:
     model = ir.Model(graphs[0], ir_version=_IR_VERSION, doc_string=text(table["description"]))
     model.meta[RECORD] = FileRecord(
         dialect,
+        data,
         table,
         graphs,
         buffers,

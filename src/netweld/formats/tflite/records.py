@@ -101,6 +101,8 @@ class Signature:
 @dataclass(eq=False)
 class FileRecord:
     dialect: Dialect
+    content: bytes = field(repr=False)
+    """The file as it was read."""
     table: Table
     graphs: list[ir.Graph]
     """Every subgraph. Ops name them by position, so the list never changes."""

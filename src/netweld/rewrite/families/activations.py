@@ -42,10 +42,21 @@ def fuse_gelu(node: ir.Node, context: Context) -> Outcome:
 
     The factors may come in any order. The form with Tanh becomes `Gelu(approximate="tanh")`.
     """
+    if not isinstance(found := match_gelu(node, context), tuple):
+        return found
+    if not context.may_use_opset(20):
+        return Declined("Gelu needs opset 20; pass --opset 20")
+    x, exact = found
+    fused = context.op("Gelu", x, approximate=None if exact else "tanh")
+    return Replacement.of(node, context.needing_opset(fused, 20))
+
+
+def match_gelu(node: ir.Node, context: Context) -> tuple[ir.Value, bool] | Declined | None:
+    """The input of the Gelu that the node completes, and whether that is the form with Erf."""
     if (found := _gated(node, context, "Erf", "Tanh")) is None:
         return None
     polynomial, x, gate = found
-    dtype, exact = context.facts.dtype(x), gate.op_type == "Erf"
+    dtype, exact = context.facts.dtype(x), context.kind(gate) == "Erf"
     argument: Polynomial = {(x,): math.sqrt(0.5)}
     if not exact:
         argument = {(x,): _TANH_SCALE, (x, x, x): _TANH_SCALE * 0.044715}
@@ -56,10 +67,7 @@ def fuse_gelu(node: ir.Node, context: Context) -> Outcome:
     argument = {factors: sign * number for factors, number in argument.items()}
     if not matches(_argument(gate, x, context), argument, dtype):
         return Declined(f"the argument of {gate.op_type} is not Gelu's")
-    if not context.may_use_opset(20):
-        return Declined("Gelu needs opset 20; pass --opset 20")
-    fused = context.op("Gelu", x, approximate=None if exact else "tanh")
-    return Replacement.of(node, context.needing_opset(fused, 20))
+    return x, exact
 
 
 @rule("Mul", "Div")

@@ -81,12 +81,12 @@ def fold_constants(node: ir.Node, context: Context) -> Outcome:
     unforeseen = any(context.facts.static_shape(value) is None for value in node.outputs)
     if unforeseen:
         context.facts.update(node)  # an operand may have become constant since inference
-    if declined := _too_large(node, _predicted_bytes(node, context), context):
+    if declined := too_large(node, _predicted_bytes(node, context), context):
         return declined
     results = _evaluate(node, context)
     if results is None or isinstance(results, Declined):
         return results
-    if declined := _too_large(node, sum(array.nbytes for array in results.values()), context):
+    if declined := too_large(node, sum(array.nbytes for array in results.values()), context):
         return declined
     for value, array in results.items():
         if unforeseen or (array.size <= _SMALL_ELEMENTS and _may_decide_a_shape(value, context)):
@@ -131,7 +131,7 @@ def _predicted_bytes(node: ir.Node, context: Context) -> int:
     return total
 
 
-def _too_large(node: ir.Node, result_bytes: int, context: Context) -> Declined | None:
+def too_large(node: ir.Node, result_bytes: int, context: Context) -> Declined | None:
     tensors = {value: constant_tensor(value) for value in operands(node)}
     sizes = {value: tensor.nbytes for value, tensor in tensors.items() if tensor is not None}
     read = sum(sizes.values())

@@ -66,25 +66,25 @@ def remove_neutral_arithmetic(node: ir.Node, context: Context) -> Outcome:
     The constant must not widen x. `x * 0` and `x - x` stay, since they are NaN where x is not
     finite.
     """
-    neutral, sides = _NEUTRAL[node.op_type]
+    neutral, sides = _NEUTRAL[context.kind(node)]
     for side in sides:
-        constant, data = constant_array(node.inputs[side]), operands(node)[1 - side]
+        tensor, data = context.tensor(node.inputs[side]), operands(node)[1 - side]
+        constant = None if tensor is None else tensor.numpy()
         if constant is None or constant.size == 0 or constant.flat[0] != neutral:
             continue
         if not constant.min() == constant.max() == neutral:
             continue
         if constant.ndim and not context.facts.same_shape(data, node.outputs[0]):
             return Declined("the constant may widen the other operand")
-        if node.op_type in ("Add", "Sub") and _is_a_divisor(node.outputs[0]):
+        if context.kind(node) in ("Add", "Sub") and _is_a_divisor(node.outputs[0], context):
             return Declined("adding 0 turns -0 into 0, which shows in the division that follows")
         return Replacement.of(node, data)
     return None
 
 
-def _is_a_divisor(value: ir.Value) -> bool:
-    return any(
-        (use.node.op_type, use.idx) in (("Div", 1), ("Reciprocal", 0)) for use in value.uses()
-    )
+def _is_a_divisor(value: ir.Value, context: Context) -> bool:
+    divisors = ("Div", 1), ("Reciprocal", 0)
+    return any((context.kind(use.node), use.idx) in divisors for use in value.uses())
 
 
 @rule("Neg", "Not", "Relu", "Abs", "Floor", "Ceil")

@@ -13,15 +13,13 @@ from netweld.rewrite.last_bit import magnified_fold
 from netweld.rewrite.linear import Linear, per_channel
 from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
 from netweld.rewrite.tflite.activations import ACTIVATION, RANGES
-from netweld.rewrite.tflite.editing import (
+from netweld.rewrite.tflite.building import new_constant, rebuilt, takes_activation
+from netweld.rewrite.tflite.matching import (
     float_constant,
     is_float32,
     is_rewritable,
     may_copy,
-    new_constant,
     producer,
-    rebuilt,
-    takes_activation,
 )
 
 _WEIGHT = 1

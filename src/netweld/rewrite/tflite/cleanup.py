@@ -1,10 +1,13 @@
-"""Ops that nothing reads, and data that the file holds twice."""
+"""Ops that nothing reads, and ops and data that the file holds twice."""
 
 import hashlib
+from collections.abc import Hashable
 
+import numpy as np
 import onnx_ir as ir
 
 from netweld.formats.tflite.records import (
+    CUSTOM_DOMAIN,
     DOMAIN,
     Buffer,
     operator_record,
@@ -14,8 +17,10 @@ from netweld.formats.tflite.records import (
 from netweld.graph.query import use_count
 from netweld.rewrite.context import Context
 from netweld.rewrite.registry import ANY_OP, Outcome, Replacement, pure_ops, rule
-from netweld.rewrite.tflite.editing import file_of
+from netweld.rewrite.tflite.building import file_of
+from netweld.rewrite.tflite.twins import ERF_OPS
 
+_SMALL_BYTES = 256
 # Prefixes of ops that have state, run other subgraphs, or are newer than the schema.
 _MAY_HAVE_EFFECTS = (
     "ASSIGN_VARIABLE",
@@ -44,6 +49,7 @@ def _is_pure(node: ir.Node) -> bool:
 
 
 pure_ops(DOMAIN, _is_pure)
+pure_ops(CUSTOM_DOMAIN, lambda node: node.op_type in ERF_OPS)
 
 
 @rule(ANY_OP, domain=DOMAIN)
@@ -53,6 +59,57 @@ def remove_dead_tflite_op(node: ir.Node, context: Context) -> Outcome:
     Custom ops, control flow, random ops and ops on variables stay: they may have other effects.
     """
     return Replacement() if not any(map(use_count, node.outputs)) and _is_pure(node) else None
+
+
+@rule(ANY_OP, domain=DOMAIN)
+def merge_equal_tflite_ops(node: ir.Node, context: Context) -> Outcome:
+    """a = op(x); b = op(x)  ->  a = op(x); b = a
+
+    The options, and the results' types and scales, must be equal too.
+    """
+    if not _is_pure(node) or operator_record(node).intermediates or node.op_type == "READ_VARIABLE":
+        return None
+    key = _op_key(node)
+    earlier = context.earlier_equal(key, node.outputs[0])
+    twin = None if earlier is None else earlier.producer()
+    if twin is None or _op_key(twin) != key:  # it may have been rewritten since it was filed
+        return None
+    return Replacement.of(node, *twin.outputs)
+
+
+def _op_key(node: ir.Node) -> Hashable:
+    table, inputs = operator_record(node).table, tuple(map(_operand_key, node.inputs))
+    return (
+        node.op_type,
+        frozenset(inputs) if node.op_type in ("ADD", "MUL") else inputs,
+        _frozen([table["builtin_options"], table["builtin_options_2"]]),
+        tuple(map(_encoding_key, node.outputs)),
+    )
+
+
+def _operand_key(value: ir.Value | None) -> Hashable:
+    """Large constants are equal once they share a buffer."""
+    if value is None or value.const_value is None or tensor_record(value).table["sparsity"]:
+        return value
+    buffer = tensor_record(value).buffer
+    is_small = buffer.data is not None and len(buffer.data) <= _SMALL_BYTES
+    content = _frozen(buffer.data) if is_small else buffer
+    return content, value.const_value.shape.numpy(), _encoding_key(value)
+
+
+def _encoding_key(value: ir.Value) -> Hashable:
+    record = tensor_record(value)
+    if record.block_parameters:
+        return value
+    return record.table["type"], record.is_quantized and _frozen(record.table["quantization"])
+
+
+def _frozen(item: object) -> Hashable:
+    if isinstance(item, dict):
+        return tuple(map(_frozen, item.values()))
+    if isinstance(item, list):
+        return tuple(map(_frozen, item))
+    return item.tobytes() if isinstance(item, np.ndarray) else repr(item)
 
 
 @rule(ANY_OP, domain=DOMAIN, scope="graph", files_only=True)

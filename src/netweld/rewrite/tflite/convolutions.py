@@ -1,8 +1,11 @@
 """Convolutions take the form that kernels run fastest."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import onnx_ir as ir
 
+from netweld.dims import ceil_div
 from netweld.errors import ModelError
 from netweld.formats.tflite.records import DOMAIN, option, tensor_record
 from netweld.formats.tflite.tensors import plain_constant
@@ -10,15 +13,13 @@ from netweld.formats.tflite.windows import SAME, VALID, same_padding, window_of
 from netweld.graph.query import input_at, use_count
 from netweld.rewrite.context import Context
 from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
-from netweld.rewrite.tflite.editing import (
-    describe_tensor,
+from netweld.rewrite.tflite.building import indices, new_constant, rebuilt, widened
+from netweld.rewrite.tflite.matching import (
     float_constant,
     is_float32,
     is_rewritable,
     may_copy,
-    new_constant,
     producer,
-    rebuilt,
     same_encoding,
 )
 
@@ -60,16 +61,14 @@ def make_tflite_conv_depthwise(node: ir.Node, context: Context) -> Outcome:
     data = stored.const_value.numpy().transpose(_TO_DEPTHWISE)
     quantization = tensor_record(stored).table["quantization"] if is_int8 else None
     quantization = quantization and quantization | {"quantized_dimension": 3}
-    transposed = new_constant(data, context, like=stored, quantization=quantization)
+    moved = new_constant(data, context, like=stored, quantization=quantization)
     if widening is not None:
-        transposed = rebuilt(widening, [transposed], context)
-        describe_tensor(transposed, data.shape, ir.DataType.FLOAT, context)
-        transposed.shape = ir.Shape(data.shape)
+        moved = widened(widening, moved, context)
     # LiteRT's depthwise kernels need a bias.
     bias = bias or new_constant(np.zeros(outputs, np.float32), context, role="bias")
     is_dilated = any(option(node, f"dilation_{axis}_factor", 1) > 1 for axis in "hw")
     as_op = "DEPTHWISE_CONV_2D", 3 if is_int8 else 2 if is_dilated else 1
-    inputs = [x, transposed, bias]
+    inputs = [x, moved, bias]
     return Replacement.of(
         node, rebuilt(node, inputs, context, as_op=as_op, depth_multiplier=outputs // channels)
     )
@@ -114,3 +113,45 @@ def _same_padding_of(conv: ir.Node, x: ir.Value, context: Context) -> list[tuple
         return same_padding(shape[1:-1], window)
     # Without a stride, SAME is the same at every size.
     return same_padding(window.extents, window) if max(window.strides) == 1 else None
+
+
+@rule("SLICE", "STRIDED_SLICE", domain=DOMAIN)
+def fold_tflite_slice_into_transposed_conv(node: ir.Node, context: Context) -> Outcome:
+    """SLICE(TRANSPOSE_CONV(x, VALID))  ->  TRANSPOSE_CONV(x, SAME)
+
+    Only where the slice crops exactly what SAME does for an output of that size.
+    """
+    conv = producer(input_at(node, 0), "TRANSPOSE_CONV")
+    if conv is None or not is_rewritable(node) or option(conv, "padding") != VALID:
+        return None
+    tensors = input_at(conv, 2), input_at(conv, 1), conv.outputs[0], node.outputs[0]
+    given, weight, whole, cropped = (context.facts.static_shape(v) or () for v in tensors)
+    if any(len(shape) != 4 for shape in (given, weight, whole, cropped)):
+        return Declined("the sizes are not fixed")
+    if use_count(conv.outputs[0]) > 1:
+        return Declined("the TRANSPOSE_CONV's result is also read elsewhere")
+    if not same_encoding(conv.outputs[0], node.outputs[0]):
+        return Declined("quantized tensors are never rescaled")
+    window = window_of(conv, weight[1:3])
+    fits = list(given[1:3]) == [ceil_div(cropped[1 + i], window.strides[i]) for i in (0, 1)]
+    before = [pair[0] for pair in same_padding(cropped[1:3], window) or ()]
+    if not fits or cropped[::3] != whole[::3] or _first_taken(node, whole) != [0, *before, 0]:
+        return Declined("SAME would crop otherwise")
+    inputs = [indices(cropped, context, "shape"), *conv.inputs[1:]]
+    return Replacement.of(node, rebuilt(conv, inputs, context, padding=SAME))
+
+
+def _first_taken(node: ir.Node, shape: Sequence[int]) -> list[int] | None:
+    """Where a slice begins, if it takes a contiguous block and keeps every axis."""
+    starts, strides = plain_constant(input_at(node, 1)), plain_constant(input_at(node, 3))
+    if starts is None or starts.shape != (len(shape),):
+        return None
+    if node.op_type == "STRIDED_SLICE":
+        masks = (option(node, f"{name}_mask") for name in ("ellipsis", "new_axis", "shrink_axis"))
+        if strides is None or (strides != 1).any() or any(masks):
+            return None
+    is_open = [option(node, "begin_mask") >> axis & 1 for axis in range(len(shape))]
+    return [
+        0 if flag else slice(start, None).indices(size)[0]
+        for start, size, flag in zip(starts.tolist(), shape, is_open, strict=True)
+    ]

@@ -1,4 +1,4 @@
-"""Questions that TFLite rules share, and how they build ops and constants that can be saved."""
+"""How TFLite rules build ops and constants that can be saved."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,24 +13,38 @@ from netweld.formats.tflite.records import (
     DOMAIN,
     RECORD,
     Buffer,
+    Dialect,
     FileRecord,
+    OperatorRecord,
     Table,
     TensorRecord,
     operator_record,
     subgraph_record,
     tensor_record,
 )
-from netweld.formats.tflite.tensors import DTYPES, plain_constant
-from netweld.graph.query import Array, use_count
+from netweld.formats.tflite.tensors import DTYPES
+from netweld.graph.query import Array
 from netweld.rewrite.context import Context
+
+REDUCTIONS = ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD")
 
 _OPTIONS_TABLES = {
     "ADD": "AddOptions",
+    "CONCATENATION": "ConcatenationOptions",
     "DEPTHWISE_CONV_2D": "DepthwiseConv2DOptions",
     "DIV": "DivOptions",
     "FULLY_CONNECTED": "FullyConnectedOptions",
+    "GELU": "GeluOptions",
+    "INSTANCE_NORM": "InstanceNormOptions",
+    "LEAKY_RELU": "LeakyReluOptions",
     "MUL": "MulOptions",
+    "PAD": "PadOptions",
+    "RESHAPE": "ReshapeOptions",
+    "RMS_NORM": "RmsNormOptions",
+    "SPLIT": "SplitOptions",
     "SUB": "SubOptions",
+    "TRANSPOSE": "TransposeOptions",
+    **dict.fromkeys(REDUCTIONS, "ReducerOptions"),
 }
 """For the ops that rules create, and those that may come without options."""
 
@@ -39,64 +53,16 @@ _TYPE_NUMBERS = {dtype: number for number, dtype in DTYPES.items()}
 _TRANSPOSE_CONV_RUNTIMES = {3: (2, 3, 0), 4: (2, 13, 0)}
 """The first LiteRT release with a bias (version 3) and with a fused activation (version 4)."""
 
-
-def is_rewritable(node: ir.Node) -> bool:
-    """Whether the op is fully understood, and means the same wherever it stands."""
-    record = operator_record(node)
-    tensors = [tensor_record(value) for value in (*node.inputs, *node.outputs) if value]
-    return (
-        node.domain == DOMAIN
-        and len(node.outputs) == 1
-        and not record.is_opaque
-        and not record.intermediates
-        and not any(tensor.table["is_variable"] for tensor in tensors)
-    )
-
-
-def producer(value: ir.Value | None, *op_types: str) -> ir.Node | None:
-    node = None if value is None else value.producer()
-    return node if node is not None and node.op_type in op_types and is_rewritable(node) else None
+_FIRST_RUNTIMES = {"GELU": (2, 9, 0), "HARD_SWISH": (1, 15, 0), "LEAKY_RELU": (1, 13, 1)}
+_TRANSPOSE_VERSIONS = {ir.DataType.INT8: 2, ir.DataType.BOOL: 3, ir.DataType.INT16: 5}
 
 
 def takes_activation(node: ir.Node) -> bool:
     options = operator_record(node).table["builtin_options"]
     if options is None:
-        return node.op_type in _OPTIONS_TABLES
+        name = _OPTIONS_TABLES.get(node.op_type)
+        options = schema.layout(name, Dialect.TFLITE) if name else ()
     return "fused_activation_function" in options
-
-
-def is_float32(value: ir.Value | None) -> bool:
-    return value is not None and value.dtype == ir.DataType.FLOAT
-
-
-def float_constant(value: ir.Value | None) -> Array | None:
-    """A float32 constant's data, whether the file holds it as float32 or as float16."""
-    widening = producer(value, "DEQUANTIZE")
-    data = plain_constant(widening.inputs[0] if widening and widening.inputs else value)
-    return data if data is not None and is_float32(value) and data.dtype.kind == "f" else None
-
-
-def same_encoding(first: ir.Value, second: ir.Value) -> bool:
-    """Whether equal bytes mean equal numbers in both tensors."""
-    records = tensor_record(first), tensor_record(second)
-    if records[0].table["type"] != records[1].table["type"]:
-        return False
-    if not all(record.is_quantized for record in records):
-        return not any(record.is_quantized for record in records)
-    one, other = (record.table["quantization"] for record in records)
-    fields = ("scale", "zero_point")
-    is_per_tensor = one["details"] is None and other["details"] is None and len(one["scale"]) == 1
-    return is_per_tensor and all(np.array_equal(one[field], other[field]) for field in fields)
-
-
-def may_copy(weight: ir.Value, context: Context, *, is_shared: bool = False) -> bool:
-    """Whether a changed copy of a weight keeps the file about as small. Charges a shared one."""
-    is_shared |= use_count(weight) > 1 or tensor_record(weight).buffer.tensor_count > 1
-    size = weight.const_value.nbytes if is_shared and weight.const_value is not None else 0
-    if size > context.copy_allowance:
-        return False
-    context.copy_allowance -= size
-    return True
 
 
 def file_of(context: Context) -> FileRecord:
@@ -107,7 +73,7 @@ def new_constant(
     data: Array, context: Context, *, like: ir.Value | None = None, role: str = "", **fields: Any
 ) -> ir.Value:
     """A constant that stands in for the one it is `like`, or else plays a `role` for the op."""
-    data = np.ascontiguousarray(data)
+    data = np.array(data, order="C", copy=None)
     value = context.constant(data, like.name if like else f"{context.node.name}/{role}")
     buffer = Buffer(data.reshape(-1).view(np.uint8))
     if like is not None:
@@ -132,6 +98,50 @@ def describe_tensor(
     )
     value.type = ir.TensorType(dtype)
     value.meta[RECORD] = TensorRecord(table, Buffer())
+
+
+def described_like(
+    value: ir.Value, elements: ir.Value, shaped: ir.Value, order: Sequence[int] = ()
+) -> ir.Value:
+    """Gives a new inner value one tensor's type and scale, and another's shape in an order."""
+    table = tensor_record(elements).table | {"name": (value.name or "").encode()}
+    for field in ("shape", "shape_signature"):
+        sizes = tensor_record(shaped).table[field]
+        is_permuted = order and sizes is not None and len(sizes) == len(order)
+        table[field] = sizes[list(order)] if is_permuted else sizes
+    value.type, value.meta[RECORD] = elements.type, TensorRecord(table, Buffer())
+    return value
+
+
+def indices(numbers: Sequence[Any] | Array | int, context: Context, role: str) -> ir.Value:
+    return new_constant(np.array(numbers, np.int32), context, role=role)
+
+
+def new_op(
+    op_type: str,
+    inputs: Sequence[ir.Value | None],
+    context: Context,
+    *,
+    version: int = 1,
+    outputs: int = 1,
+    **options: Any,
+) -> ir.Node:
+    file = file_of(context)
+    table = schema.new_table("Operator", file.dialect)
+    if op_type in _OPTIONS_TABLES:
+        table |= _options_fields(table, op_type, options, True, file)
+    if op_type in _FIRST_RUNTIMES:
+        require_runtime(file, _FIRST_RUNTIMES[op_type])
+    node = context.add_node(op_type, inputs, domain=DOMAIN, outputs=outputs)
+    node.meta[RECORD] = OperatorRecord(table, opcodes.shared_code(file, op_type, version))
+    return node
+
+
+def transposed(x: ir.Value, order: Sequence[int], context: Context) -> ir.Value:
+    version = max(_TRANSPOSE_VERSIONS.get(x.dtype or ir.DataType.FLOAT, 1), 4 * (len(order) > 4))
+    node = new_op("TRANSPOSE", [x, indices(order, context, "order")], context, version=version)
+    context.facts.outdated = True
+    return described_like(node.outputs[0], x, x, order)
 
 
 def rebuilt(
@@ -159,6 +169,15 @@ def rebuilt(
     copy = context.add_node(op_type, inputs, domain=DOMAIN)
     copy.meta[RECORD] = replace(record, table=table, code=code)
     return copy.outputs[0]
+
+
+def widened(widening: ir.Node, constant: ir.Value, context: Context) -> ir.Value:
+    """A copy of a DEQUANTIZE, for a new constant."""
+    assert constant.const_value is not None
+    value, shape = rebuilt(widening, [constant], context), constant.const_value.shape
+    describe_tensor(value, shape.numpy(), ir.DataType.FLOAT, context)
+    value.shape = ir.Shape(shape.numpy())
+    return value
 
 
 def _options_fields(
