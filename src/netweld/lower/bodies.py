@@ -18,7 +18,6 @@ EXPANDED = {
     "Gemm": "",
     "GeGLU": "",
     "MeanVarianceNormalization": "",
-    "RotaryEmbedding": "",
     "SwiGLU": "",
 }
 

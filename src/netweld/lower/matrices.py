@@ -88,7 +88,7 @@ def narrowed(array: Array, isa: Isa) -> Narrowed:
     return Narrowed("float32")
 
 
-def same_values(first: Array, second: Array) -> bool:
+def _same_values(first: Array, second: Array) -> bool:
     if (first.shape, first.dtype) != (second.shape, second.dtype):
         return False
     first, second = (array.view(f"u{array.itemsize}") for array in (first, second))
@@ -106,7 +106,7 @@ def _shared(setting: Setting, matrix: Matrix) -> Matrix:
             (getattr(each, name) for each in (matrix, other))
             for name in ("scales", "zeros", "values")
         )
-        if all(same_values(*pair) for pair in pairs):
+        if all(_same_values(*pair) for pair in pairs):
             return other
     known.append(matrix)
     return matrix

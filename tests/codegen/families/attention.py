@@ -76,3 +76,18 @@ def cache_update(s):
     starts = s.input(dims[0], dtype="int64", draw=lambda shape: s.rng.integers(0, most, shape))
     updates = s.input(*dims[:2], count, dims[3])
     return s.op("TensorScatter", cache, updates, s.pick("", starts, starts), mode=mode)
+
+
+@family
+def rotary(s):
+    s.opset, batch, heads, length = 23, s.size((1, 2)), s.pick(1, 3), s.size()
+    pairs, rest = s.pick(1, 4, 9, 32), s.pick(0, 0, 6)
+    options = {"interleaved": s.pick(0, 1), "rotary_embedding_dim": 2 * pairs * (rest > 0)}
+    if s.pick(0, 1):
+        x = s.input(batch, heads, length, 2 * pairs + rest)
+    else:
+        x, options["num_heads"] = s.input(batch, length, heads * (2 * pairs + rest)), heads
+    if s.pick(0, 1):
+        return s.op("RotaryEmbedding", x, *(s.input(batch, length, pairs) for _ in "cs"), **options)
+    places = s.input(batch, length, dtype="int64", draw=lambda shape: s.rng.integers(0, 60, shape))
+    return s.op("RotaryEmbedding", x, s.weights(60, pairs), s.weights(60, pairs), places, **options)

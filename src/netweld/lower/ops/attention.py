@@ -17,7 +17,7 @@ from netweld.program.expression import Expr, constant, load, result, where
 from netweld.program.view import View, replaced
 
 
-def _by_heads(context: Context, index: int, count: str) -> View:
+def by_heads(context: Context, index: int, count: str) -> View:
     """An input as (batch, heads, positions, depth)."""
     view = context.floats(index)
     if view.rank != 4:
@@ -69,8 +69,8 @@ def lower_attention(context: Context, node: ir.Node) -> None:
     need(not any(map(is_read, node.outputs[3:])))
     need(attribute(node, "softmax_precision", 0) != ir.DataType.DOUBLE)
     need((input_at(node, 4) is None) == (input_at(node, 5) is None))
-    query = _by_heads(context, 0, "q_num_heads")
-    key, value = (_by_heads(context, index, "kv_num_heads") for index in (1, 2))
+    query = by_heads(context, 0, "q_num_heads")
+    key, value = (by_heads(context, index, "kv_num_heads") for index in (1, 2))
     batch, count, _, depth = query.shape
     need(count == key.shape[1] or static([count])[0] % max(static(key.shape[1:2])[0], 1) == 0)
     need(key.shape[1] != 0)

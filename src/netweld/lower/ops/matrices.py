@@ -1,5 +1,7 @@
 """The uses of MatMul, Gemm and Gather that read a large constant matrix from its packed form."""
 
+from collections.abc import Hashable
+
 import onnx_ir as ir
 
 from netweld.graph.marks import INTEGER_ACTIVATIONS
@@ -7,7 +9,7 @@ from netweld.graph.matrices import LARGE_MATRIX, quantized_matrix
 from netweld.graph.quantized import gives_integer_weights
 from netweld.graph.query import Array, attribute, constant_array, constant_tensor, is_op
 from netweld.lower.context import Context, need
-from netweld.lower.matrices import Matrix, float_matrix, integer_matrix, same_values
+from netweld.lower.matrices import Matrix, float_matrix, integer_matrix
 from netweld.lower.schedule.matrices import FromMatrix, TimesMatrix
 from netweld.program.expression import Expr, result
 from netweld.program.view import View
@@ -55,6 +57,21 @@ def times_matrix(context: Context, rows: View, matrix: Matrix, output: View, for
     context.emit(output, formula, work=work, vector_axis=output.rank - 1)
 
 
+def _beginning(floats: Array) -> Hashable:
+    return floats.shape, floats[0].tobytes()
+
+
+def _multiplied(context: Context, graph: ir.Graph) -> set[Hashable]:
+    """The beginnings of the large matrices in the graph's products."""
+    choices = context.setting.choices
+    if graph not in choices:
+        products = (node for node in graph if is_op(node, "MatMul", "Gemm"))
+        found = (_large_floats(*_right_operand(node)) for node in products)
+        choices[graph] = {_beginning(floats) for floats in found if floats is not None}
+    beginnings: set[Hashable] = choices[graph]
+    return beginnings
+
+
 def _table(context: Context, node: ir.Node) -> Matrix | None:
     """Plain rows of float32 are faster to read, unless a product needs the table packed anyway."""
     if found := quantized_matrix(node.inputs[0], 1):
@@ -62,9 +79,7 @@ def _table(context: Context, node: ir.Node) -> Matrix | None:
     if (floats := _large_floats(node.inputs[0], 1)) is None:
         return None
     matrix = float_matrix(context.setting, floats)
-    products = (other for other in node.graph or () if is_op(other, "MatMul", "Gemm"))
-    others = (_large_floats(*_right_operand(other)) for other in products)
-    is_tied = any(other is not None and same_values(other[:8], floats[:8]) for other in others)
+    is_tied = node.graph is not None and _beginning(floats) in _multiplied(context, node.graph)
     return matrix if is_tied or matrix.floats.element != "float32" else None
 
 
