@@ -51,3 +51,14 @@ def test_score_with_dask_keeps_the_rows_in_order(tmp_path):
     run_example("score_with_dask.py", model, tmp_path / "images.npy", tmp_path / "scores.npy")
     (expected,) = onnxruntime.InferenceSession(model).run(None, {"x": images})
     np.testing.assert_allclose(np.load(tmp_path / "scores.npy"), expected, atol=1e-4)
+
+
+def test_generate_text_continues_as_the_published_model_does():
+    try:
+        for name in ("model.safetensors", "tokenizer.json"):
+            hf_hub_download("distilbert/distilgpt2", name)
+    except (LocalEntryNotFoundError, HfHubHTTPError) as error:
+        pytest.skip(f"the Hugging Face hub cannot be reached: {error}")
+    text = run_example("generate_text.py", "The best way to learn a language is", "--tokens", "8")
+    # What ONNX Runtime makes with optimum's export of the model.
+    assert text == "The best way to learn a language is to learn it from the language itself.\n"
