@@ -95,7 +95,7 @@ def blocks(bits, block, level, with_zeros):
     return net, model, weights.reshape(columns, -1)[:, :depth].T
 
 
-def rounded(x, run):
+def rounded(x, run=16):
     runs = np.pad(x, ((0, 0), (0, -x.shape[1] % run))).reshape(len(x), -1, run)
     largest = np.maximum(np.abs(runs).max(-1, keepdims=True), np.float32(1e-35))
     steps = np.rint(runs * (np.float32(127) / largest))
@@ -120,7 +120,7 @@ def test_rows_are_rounded_to_integers_run_by_run(isa, bits, block, with_zeros):
             x = net.feeds({"N": count})["x0"]
             x[1:2], x[2:3], x[3:4] = 0, 1, -1  # nothing, and the largest sums
             (y,) = guards.run(session, {"x0": x})
-            assert error(y, rounded(x, min(block, 32)) @ weights) < 1e-5
+            assert error(y, rounded(x) @ weights) < 1e-5
         x[5, 3], x[6, 40] = np.nan, np.inf
         assert np.isnan(session.run(None, {"x0": x})[0]).all(1).nonzero()[0].tolist() == [5, 6]
 

@@ -15,8 +15,10 @@ from netweld.program.matrices import Decoded, Lookup, Packing, Streamed
 from netweld.program.roles import Role
 from netweld.program.view import View
 
-# The steps of a row that share a scale when it is rounded, and the rows that are rounded at once.
-_ROUNDED_RUN, _ROUNDED_CHUNK = 32, 64
+# The steps of a row that share a scale when it is rounded. Twice as many save a twentieth of the
+# time, but one outlier then costs more of its neighbours their digits.
+_ROUNDED_RUN = 16
+_ROUNDED_CHUNK = 64
 # More streams than this come no faster from memory.
 _STREAMS = 4
 _TALLEST_STREAMED, _TALLEST = 4, 12
@@ -85,8 +87,8 @@ class _Product:
 
     @property
     def rounded_run(self) -> int:
-        run = math.gcd(self.packing.group, _ROUNDED_RUN)
-        return run if self.work.rounded and self.isa.bytes and run >= 16 else 0
+        fits = self.isa.bytes and self.packing.group % _ROUNDED_RUN == 0
+        return _ROUNDED_RUN if self.work.rounded and fits else 0
 
     def streamed(self) -> Streamed:
         """Without rounding, its chunk is the most rows for which it beats `decoded`."""
