@@ -65,6 +65,10 @@ CASES = [
         outputs=4,
         opset=23,
     ),
+    case("QuantizeLinear", f32([[np.inf, -np.inf, 1e20]]), f32([[0.5, 1]]), block_size=2),
+    case("QuantizeLinear", np.float16([np.inf, 6e4]), *HALVES[1:], opset=23),
+    case("Conv", normal(1, 2, 5), normal(0, 2, 3)),
+    case("DFT", normal(2, 0, 1), opset=17),
     case("DynamicQuantizeLinear", X[:0], outputs=3),
     *(case("QuantizeLinear", *HALVES, opset=opset) for opset in (21, 23)),
     case(

@@ -31,7 +31,9 @@ def conv(op: Op, x: Array, w: Array, bias: Array | None = None) -> Array:
     filters = w.reshape(groups, len(w) // groups, *w.shape[1:])
     columns = (len(x), groups, w.shape[1], math.prod(sizes))
     if math.prod(columns) * math.prod(w.shape[2:]) <= _LARGEST_UNFOLDED:
-        y = filters.reshape(*filters.shape[:2], -1) @ _unfolded(source, axes, groups)
+        y = filters.reshape(*filters.shape[:2], math.prod(w.shape[1:])) @ _unfolded(
+            source, axes, groups
+        )
     else:
         y = np.zeros((len(x), *filters.shape[:2], columns[-1]), x.dtype)
         for tap, cut in taps(axes):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx
 
@@ -17,11 +18,20 @@ def quantize_linear(op: Op, x: Array, scale: Array, zero: Array | None = None) -
     dtype = np.dtype(named) if zero is None else zero.dtype
     if op.opset < 23:  # from then on the scale's type sets the precision
         x, scale = widened(x), widened(scale)
-    if dtype.kind not in "iu" or op.get("block_size") or op.get("precision") or scale.itemsize < 4:
+    if "int" not in dtype.name or scale.dtype.kind != "f":
         return op.reference(x, scale, zero)
+    code = op.get("precision")
+    precision = onnx.helper.tensor_dtype_to_np_dtype(code) if code else scale.dtype
     axis = normal_axis(op.get("axis", 1), x.ndim) if scale.size > 1 else 0
-    steps = np.rint(x / _along(scale, axis, x.ndim))
-    return _saturated(steps if zero is None else steps + _along(zero, axis, x.ndim), dtype)
+
+    def spread(parameter: Array) -> Any:
+        if not op.get("block_size") or parameter.size == 1:
+            return _along(parameter, axis, x.ndim)
+        return parameter.take(np.arange(x.shape[axis]) // op["block_size"], axis)
+
+    quotients = x.astype(precision) / spread(scale).astype(precision)
+    steps = np.rint(widened(np.asarray(quotients)))
+    return _saturated(steps if zero is None else steps + spread(zero).astype(steps.dtype), dtype)
 
 
 @replaces("DynamicQuantizeLinear")
@@ -75,5 +85,5 @@ def _centred(x: Array, zero: Array | None, axis: int) -> Array:
 
 
 def _saturated(values: Array, dtype: np.dtype[Any]) -> Array:
-    limits = np.iinfo(dtype)
+    limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
     return np.asarray(np.fmin(np.fmax(values, limits.min), limits.max)).astype(dtype)

@@ -83,8 +83,11 @@ def split(op: Op, x: Array, lengths: Array | None = None) -> tuple[Array, ...]:
 
 def pieces(x: Array, sizes: list[int], axis: int) -> list[Array]:
     size = x.shape[normal_axis(axis, x.ndim)]
-    require(sum(sizes) == size and min(sizes) >= 0, f"the sizes {sizes} do not add up to {size}")
-    return np.split(x, list(itertools.accumulate(sizes[:-1])), axis)
+    require(
+        sum(sizes) == size and min(sizes, default=0) >= 0,
+        f"the sizes {sizes} do not add up to {size}",
+    )
+    return np.split(x, list(itertools.accumulate(sizes[:-1])), axis)[: len(sizes)]
 
 
 @replaces("ReverseSequence")

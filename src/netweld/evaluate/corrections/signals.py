@@ -36,6 +36,8 @@ def dft(op: Op, x: Array, length: Array | None = None, given_axis: Array | None 
     size = 2 * (x.shape[axis] - 1) if to_real else x.shape[axis]
     size = size if length is None else length.item()
     check_size([*x.shape[:axis], size, *x.shape[axis + 1 :]], np.complex128)
+    if not size:
+        return np.empty((*samples.shape, 2), x.dtype).take([], axis)
     if to_real:
         return np.fft.irfft(samples, size, axis)[..., None]
     if op["inverse"]:
