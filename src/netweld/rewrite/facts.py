@@ -8,6 +8,7 @@ import onnx_ir as ir
 from netweld import shapes
 from netweld.dims import Size
 from netweld.graph.query import constant_tensor
+from netweld.shapes.facts import Items
 
 Sizes = tuple[Size, ...]
 
@@ -72,6 +73,11 @@ class Facts:
         return (
             None if fact is None or fact.shape is None else tuple(map(self._simplest, fact.shape))
         )
+
+    def items(self, value: ir.Value | None) -> Items:
+        """What is known of the tensors of a sequence."""
+        fact = self._of(value)
+        return (fact and fact.items) or Items()
 
     def rank(self, value: ir.Value | None) -> int | None:
         shape = self.shape(value)

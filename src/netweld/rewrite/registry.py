@@ -26,6 +26,7 @@ _STANDARD_FAMILIES = (
     "no_ops",
     "duplicates",
     "control_flow",
+    "sequences",
     "activations",
     "normalization",
     "attention",
