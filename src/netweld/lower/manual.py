@@ -11,8 +11,15 @@ from netweld.lower.bodies import EXPANDED
 from netweld.lower.registry import LOWERINGS
 
 _HEADING = "## Every op\n"
+_SEQUENCE_OPS = (
+    "ConcatFromSequence",
+    "SplitToSequence",
+    *(f"Sequence{end}" for end in ("At", "Construct", "Empty", "Erase", "Insert", "Length", "Map")),
+)
 _OTHERWISE = {
     "If": "branches are compiled",
+    **dict.fromkeys(("Loop", "Scan"), "the body is compiled, if kernels can hold its values"),
+    **dict.fromkeys(_SEQUENCE_OPS, "as tensors, with [exceptions](#in-numpy)"),
     **dict.fromkeys(("Constant", "Shape", "Size"), "needs no step"),
 }
 
