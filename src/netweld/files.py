@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
 from netweld.errors import NetweldError
-from netweld.process import signals
+from netweld.process import handles, signals
 
 Content = bytes | str | Callable[[BinaryIO], object]
 
@@ -36,7 +36,7 @@ def write_together(files: Mapping[Path, Content]) -> None:
                 for position, (path, draft) in enumerate(drafts.items(), 1):
                     if position < len(drafts):
                         _set_aside(path, undo, cleanup)
-                    draft.replace(path)
+                    handles.replace(draft, path)
                 undo.pop_all()
         except OSError as error:
             raise NetweldError(f"cannot write {path}: {error.strerror or error}") from error
@@ -50,7 +50,7 @@ def _scratch_beside(path: Path, cleanup: ExitStack) -> Path:
 
 def _discard(scratch: Path) -> None:
     with suppress(OSError):  # it was moved into place, or never made
-        scratch.unlink()
+        handles.delete(scratch)
 
 
 def _write_draft(draft: Path, content: Content, destination: Path) -> None:

@@ -149,10 +149,11 @@ def _allocate(size):
 def _guarded_runtime(isa):
     """It takes its memory from the guards, who keep it until their next run."""
     llvm.add_symbol("allocate_between_zones", ctypes.cast(_allocate, ctypes.c_void_p).value)
-    system = types.SimpleNamespace(
-        allocate=lambda r, size: r.result("pointer", "allocate_between_zones", size),
-        free=lambda r, memory: None,
-    )
+
+    def system(r):
+        allocate = functools.partial(r.result, "pointer", "allocate_between_zones")
+        return types.SimpleNamespace(allocate=allocate, free=lambda memory: None)
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(holders, "system", system)
         return runtime_module.__wrapped__(isa)

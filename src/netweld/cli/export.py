@@ -1,5 +1,6 @@
 """`netweld export`"""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -15,11 +16,20 @@ from netweld.cli.options import (
 from netweld.cli.terminal import progress, show_table
 
 
+class System(StrEnum):
+    linux = "linux"
+    macos = "macos"
+    windows = "windows"
+
+
 def export(
     source: ModelArgument,
     folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Where the files go.")],
     input_shape: InputShapeOption = None,
     isa: IsaOption = None,
+    system: Annotated[
+        System | None, typer.Option(case_sensitive=False, help="Default: this one.")
+    ] = None,
     name: Annotated[
         str | None, typer.Option(help="Name symbols and files nw_NAME. Default: IN's name.")
     ] = None,
@@ -43,6 +53,7 @@ def export(
             name=name,
             input_shapes=input_shapes,
             isa=isa and isa.value,
+            system=system and system.value,
             threads=threads,
             winograd=winograd,
             progress=update,

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from dataclasses import replace
 
 from netweld.codegen.values import Value, literal
 from netweld.codegen.vector import VectorCode
@@ -29,10 +30,11 @@ def _on_x86(code: VectorCode, features: tuple[str, ...]) -> Value:
     able = literal(True, "bool")
     for (leaf, subleaf, register), bits in wanted.items():
         code.declarations[
-            f"define internal i32 @cpuid_{register}(i32, i32) naked nounwind "
+            f"define internal x86_64_sysvcc i32 @cpuid_{register}(i32, i32) naked nounwind "
             f'prologue [11 x i8] c"{_CPUID.format(_REGISTERS[register])}" {{ unreachable }}'
         ] = None
-        word = code.emit(f"call i32 @cpuid_{register}(i32 {leaf}, i32 {subleaf})", "int32")
+        call = f"call x86_64_sysvcc i32 @cpuid_{register}(i32 {leaf}, i32 {subleaf})"
+        word = code.emit(call, "int32")
         able = code.op("and", able, _has(code, word, bits))
     carry = [able]
     with code.when(able, carry):
@@ -47,7 +49,7 @@ def able_module(isa: Isa) -> str:
     if isa.features and isa.architecture == "x86_64":
         able = _on_x86(code, isa.features)
         attributes = '"target-cpu"="x86-64" "target-features"="+xsave"'
-    elif isa.features:
+    elif isa.features and isa.system == "linux":  # every ARM Mac has them all
         word = code.emit(code.call_text("i64", "getauxval", [literal(_AT_HWCAP, "int64")]), "int64")
         able = _has(code, word, sum(1 << HWCAP_BITS[name] for name in isa.features))
     head = f"define i1 @{ABLE_SYMBOL}() nounwind noinline {attributes} {{"
@@ -61,4 +63,8 @@ def least_isa(isa: Isa, modules: Collection[str]) -> Isa:
         return isa
     plain = VECTOR_ISAS[base]
     added = {dot.name for dot in {isa.words, isa.bytes} - {plain.words, plain.bytes} if dot}
-    return isa if any(name in text for name in added for text in modules) else plain
+    return (
+        isa
+        if any(name in text for name in added for text in modules)
+        else replace(plain, system=isa.system)
+    )

@@ -2,9 +2,8 @@
 
 from functools import cache, lru_cache
 
-import llvmlite.binding as llvm
-
-from netweld.program.machine import Isa
+from netweld.process.llvm import llvm
+from netweld.program.machine import SYSTEMS, Isa
 
 _OPTIONS = {
     # Strength reduction would take two thirds of the time, and hot loops are written reduced.
@@ -15,29 +14,26 @@ _OPTIONS = {
 
 
 @cache
-def _target_machine(isa: Isa) -> llvm.TargetMachine:
+def _target_machine(isa: Isa, is_linked: bool) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    target = llvm.Target.from_triple(f"{isa.architecture}-{isa.system}")
+    system = SYSTEMS[isa.system]
+    triple = f"{isa.architecture}-{system.linked if is_linked else system.loaded}"
+    target = llvm.Target.from_triple(triple)
     features = ",".join(filter(None, [isa.options, *(f"+{name}" for name in isa.features)]))
     return target.create_target_machine(isa.cpu, features, opt=2, reloc="pic", codemodel="small")
 
 
-def parse(text: str, isa: Isa) -> llvm.ModuleRef:
-    # A context of its own is freed with the module; the global one would keep every constant.
-    module = llvm.parse_assembly(text, llvm.create_context())
-    machine = _target_machine(isa)
+def emit_object(module: llvm.ModuleRef, isa: Isa, *, is_linked: bool = False) -> bytes:
+    """For this process to load, or else for a linker."""
+    machine = _target_machine(isa, is_linked)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    return module
-
-
-def emit_object(module: llvm.ModuleRef, isa: Isa) -> bytes:
     module.verify()
     # The options are the whole process's, so they are put back.
     for option, wanted in _OPTIONS.items():
         llvm.set_option("netweld", f"-{option}={wanted}")
     try:
-        return bytes(_target_machine(isa).emit_object(module))
+        return bytes(machine.emit_object(module))
     finally:
         for option, wanted in _OPTIONS.items():
             llvm.set_option("netweld", f"-{option}={not wanted}")
@@ -45,4 +41,5 @@ def emit_object(module: llvm.ModuleRef, isa: Isa) -> bytes:
 
 @lru_cache(maxsize=512)
 def compile_object(text: str, isa: Isa) -> bytes:
-    return emit_object(parse(text, isa), isa)
+    # A context of its own is freed with the module; the global one would keep every constant.
+    return emit_object(llvm.parse_assembly(text, llvm.create_context()), isa)

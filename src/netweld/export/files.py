@@ -1,14 +1,14 @@
 """Fills the templates, and links the entry points, the runtime and the kernels into one object."""
 
+from dataclasses import replace
 from typing import BinaryIO
 
-import llvmlite.binding as llvm
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from netweld.codegen.features import able_module
 from netweld.codegen.runtime import emit_runtime
 from netweld.codegen.runtime.routine import Module
-from netweld.codegen.target import emit_object, parse
+from netweld.codegen.target import emit_object
 from netweld.export.library import Library
 from netweld.export.names import c_string
 from netweld.export.opening import emit_opening
@@ -16,7 +16,8 @@ from netweld.export.running import emit_running
 from netweld.export.status import Error
 from netweld.export.weights import weights_header
 from netweld.files import Content
-from netweld.program.machine import Isa, generic_isa
+from netweld.process.llvm import llvm
+from netweld.program.machine import SYSTEMS, Isa, generic_isa
 
 MARK = "Written by netweld export."
 
@@ -33,6 +34,7 @@ def library_files(name: str, library: Library, isa: Isa) -> dict[str, Content]:
     )
     templates.filters["c_string"] = c_string
     facts = {"library": library, "isa": isa, "mark": MARK, "status": Error}
+    facts |= {"system": SYSTEMS[isa.system].title, "libraries": SYSTEMS[isa.system].libraries}
     templates.globals.update(facts, name=name, NAME=name.upper())
 
     def filled(template: str) -> str:
@@ -43,7 +45,7 @@ def library_files(name: str, library: Library, isa: Isa) -> dict[str, Content]:
         file.write(library.weights.data)
 
     # Some of these functions run before the CPU is known to have the kernels' instructions.
-    baseline = generic_isa(isa.architecture)
+    baseline = replace(generic_isa(isa.architecture), system=isa.system)
     module = Module(baseline, f'"target-cpu"="{baseline.cpu}" "target-features"=""')
     emit_runtime(module)
     emit_opening(module, name, header, library.weights.nbytes)
@@ -59,13 +61,12 @@ def library_files(name: str, library: Library, isa: Isa) -> dict[str, Content]:
 
 def _linked(texts: list[str], name: str, isa: Isa) -> bytes:
     """All else is local, so that two exports link into one program."""
-    context, blank = llvm.create_context(), parse("", isa)
+    context = llvm.create_context()
     library = llvm.parse_assembly("", context)
     for text in texts:
         library.link_in(llvm.parse_assembly(text, context))
-    library.triple, library.data_layout = blank.triple, blank.data_layout
     for function in library.functions:
         if not function.is_declaration and not function.name.startswith(name):
             function.linkage = "internal"
     with library:  # it must go before its context
-        return emit_object(library, isa)
+        return emit_object(library, isa, is_linked=True)

@@ -3,8 +3,8 @@
 from enum import IntEnum
 
 from netweld.codegen.features import ABLE_SYMBOL
-from netweld.codegen.runtime import system
 from netweld.codegen.runtime.routine import NULL, Module, Routine
+from netweld.codegen.runtime.systems import system
 from netweld.codegen.values import Int, Value, literal
 from netweld.export.status import Error
 from netweld.export.weights import CHECKSUM_WORD, HEADER_BYTES, KIND_BYTES
@@ -23,7 +23,7 @@ class Model(IntEnum):
 def take_team(r: Routine, model: Value) -> Value:
     """Null while another run has the team, and in a forked child, where its threads are gone."""
     team = [NULL]
-    with r.when(r.equal(system.process_number(r), r.word(model, Model.PROCESS)), team):
+    with r.when(r.equal(system(r).process_number(), r.word(model, Model.PROCESS)), team):
         team[0] = r.update("xchg", model, Model.TEAM, NULL, "acquire")
     return team[0]
 
@@ -39,7 +39,7 @@ def _emit_frames(module: Module) -> None:
         r.give(held[0])
     with module.routine("free_frame", "pointer") as (r, (frame,)), r.when(r.unequal(frame, NULL)):
         r.call("netweld_release", frame)
-        system.free(r, frame)
+        system(r).free(frame)
     with module.routine("free_spare_frames", "pointer") as (r, (model,)):
         for number in r.range(0, SPARE_FRAMES):
             r.call(
@@ -85,7 +85,7 @@ def _emit_reading(module: Module, size: int) -> None:
         found = r.words_on_stack(HEADER_BYTES // 8)
         length = r.result("int64", "fread", found, 1, HEADER_BYTES, file)
         _give_error(r, r.result("int32", "check_header", found, length))
-        r.put(place, 0, weights := system.allocate(r, size + 1))
+        r.put(place, 0, weights := system(r).allocate(size + 1))
         r.give_if(r.equal(weights, NULL), Error.ERROR_MEMORY)
         length = r.result("int64", "fread", weights, 1, size + 1, file)
         r.give(r.result("int32", "check_weights", weights, length))
@@ -97,14 +97,14 @@ def _emit_start(module: Module) -> None:
         model = r.result("pointer", "calloc", Model.FRAMES + SPARE_FRAMES, 8)
         r.give_if(r.equal(model, NULL), Error.ERROR_MEMORY)
         # Threads beyond the cores would only take turns, so they are not started.
-        wanted, cores = r.index(r.convert("zext", asked, "int64")), system.usable_cores(r)
+        wanted, cores = r.index(r.convert("zext", asked, "int64")), system(r).usable_cores()
         fewer, either = r.minimum(wanted, cores), r.maximum(r.maximum(wanted, cores), 1)
         threads = r.minimum(r.choose(r.less(0, fewer), fewer, either), MAX_THREADS)
         r.put(model, Model.WEIGHTS, weights)
         r.put(model, Model.OWN_MEMORY, own)
         r.put(model, Model.THREADS, threads)
-        r.put(model, Model.PROCESS, system.process_number(r))
-        system.fill_with_entropy(r, r.at(model, Model.SEED))
+        r.put(model, Model.PROCESS, system(r).process_number())
+        system(r).fill_with_entropy(r.at(model, Model.SEED))
         with r.when(r.less(1, threads)):
             r.put(model, Model.TEAM, r.result("pointer", "netweld_team_create", threads))
         r.put(result, 0, model)
@@ -126,7 +126,7 @@ def emit_opening(module: Module, name: str, header: bytes, size: int) -> None:
     types: tuple[str, ...] = "pointer", "pointer", "int32"
     with module.routine(f"{name}_open", *types, returns="int32") as (r, (result, path, threads)):
         _begin(r, result, path, threads)
-        file = r.result("pointer", "fopen", path, module.constant("read_mode", system.READ_MODE))
+        file = r.result("pointer", "fopen", path, module.constant("read_mode", system(r).read_mode))
         r.give_if(r.equal(file, NULL), Error.ERROR_FILE)
         r.put(place := r.words_on_stack(1), 0, NULL)
         content = r.result("int32", "read_weights", file, place)
@@ -136,7 +136,7 @@ def emit_opening(module: Module, name: str, header: bytes, size: int) -> None:
         with r.when(r.compare("eq", status[0], Error.OK), status):
             status[0] = r.result("int32", "start", result, *[r.pointer(place)] * 2, threads)
         with r.when(r.compare("ne", status[0], Error.OK)):
-            system.free(r, r.pointer(place))
+            system(r).free(r.pointer(place))
         r.give(status[0])
     types = "pointer", "pointer", "int64", "int32"
     with module.routine(f"{name}_open_memory", *types, returns="int32") as (r, given):
@@ -155,5 +155,5 @@ def emit_opening(module: Module, name: str, header: bytes, size: int) -> None:
         with r.when(r.unequal(team := take_team(r, model), NULL)):
             r.call("netweld_team_destroy", team)
         r.call("free_spare_frames", model)
-        system.free(r, r.pointer(model, Model.OWN_MEMORY))
+        system(r).free(r.pointer(model, Model.OWN_MEMORY))
         r.call("free", model)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from netweld.codegen.runtime import system
 from netweld.codegen.runtime.routine import NULL, Module, Routine, address_of
+from netweld.codegen.runtime.systems import system
 from netweld.codegen.values import Condition, Int, Value, literal
 from netweld.export.library import Library, Tensor
 from netweld.export.opening import Model, take_team
@@ -30,7 +30,7 @@ def _emit_take_frame(module: Module, library: Library) -> None:
     with module.routine("take_frame", "pointer", returns="pointer") as (r, (model,)):
         spare = r.result("pointer", "trade_frame", model, NULL)
         r.give_if(r.unequal(spare, NULL), spare)
-        frame = system.allocate(r, len(script.frame))
+        frame = system(r).allocate(len(script.frame))
         r.give_if(r.equal(frame, NULL), NULL)
         r.call("memcpy", frame, module.constant("frame", script.frame), len(script.frame))
         r.put(frame, Slot.CODE, module.constant("code", script.code))

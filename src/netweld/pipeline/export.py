@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import onnx_ir as ir
@@ -14,7 +15,7 @@ from netweld.export.library import library_of, refuse_numpy
 from netweld.export.names import chosen_name, derived_name
 from netweld.files import Content, write_together
 from netweld.pipeline.generate import generate
-from netweld.program.machine import Machine
+from netweld.program.machine import SYSTEMS, Machine
 from netweld.runtime import cores, host
 from netweld.runtime.variants import Variant
 from netweld.shapes import InputShapes
@@ -29,6 +30,7 @@ def export(
     name: str | None,
     input_shapes: InputShapes | None,
     isa: str | None,
+    system: str | None,
     threads: int | None,
     winograd: bool,
     progress: Callable[[str], None],
@@ -36,7 +38,7 @@ def export(
     """Writes every file or none, and gives their paths."""
     name = derived_name(source.stem) if name is None else chosen_name(name)
     _refuse_to_overwrite(folder)
-    machine = _machine(isa, threads)
+    machine = _machine(isa, system, threads)
     progress("Reading the model")
     model = formats.load(source)
     generated = generate(model, machine, input_shapes, winograd, Variant(), progress, assumes=False)
@@ -52,7 +54,7 @@ def obstacles(model: ir.Model) -> tuple[dict[str, int], str | None]:
     numpy_ops: dict[str, int] = {}
     try:
         interface, program, _ = generate(
-            model, _machine(None, 1), None, False, Variant(), lambda _: None, assumes=False
+            model, _machine(None, None, 1), None, False, Variant(), lambda _: None, assumes=False
         )
         numpy_ops = dict(interface.numpy_ops)
         refuse_numpy(program)
@@ -61,9 +63,12 @@ def obstacles(model: ir.Model) -> tuple[dict[str, int], str | None]:
     return numpy_ops, None
 
 
-def _machine(isa: str | None, threads: int | None) -> Machine:
+def _machine(isa: str | None, system: str | None, threads: int | None) -> Machine:
     """This host's caches say nothing about a CPU with another ISA."""
     chosen, count = host.named_isa(isa), threads or cores.usable_cores()
+    chosen = replace(chosen, system=system or chosen.system)
+    if chosen.architecture not in (target := SYSTEMS[chosen.system]).architectures:
+        raise InputError(f"an export for {target.title} cannot have the ISA {chosen.name}")
     is_like_host = chosen.name in host.runnable_isas()
     return host.host_machine(chosen, count) if is_like_host else Machine(chosen, count)
 

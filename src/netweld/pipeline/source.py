@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import mmap
 import os
 import weakref
 from contextlib import suppress
@@ -16,6 +17,7 @@ from typing import TYPE_CHECKING
 
 from netweld.errors import InputError, ModelError, UnsupportedError
 from netweld.pipeline.cache import folder, keys
+from netweld.process.handles import open_shared
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -66,7 +68,7 @@ class _File:
         self.path = path
         self._copy: bytes | None = None
         self._descriptor: int | None = None
-        with path.open("rb") as file:
+        with open_shared(path) as file:
             status = os.fstat(file.fileno())
             self.size, self._stamp = status.st_size, keys.stamp(status)
             if keep and self.size <= _COPIED_BYTES:
@@ -90,9 +92,11 @@ class _File:
     def read(self) -> bytes:
         if self._copy is not None:
             return self._copy
-        with suppress(OSError):
-            held = self._descriptor
-            content = self.path.read_bytes() if held is None else os.pread(held, self.size, 0)
+        with suppress(OSError, ValueError):
+            if self._descriptor is None:
+                content = self.path.read_bytes()
+            else:  # a mapping has no position that threads would share
+                content = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)[:]
             if hashlib.sha256(content).hexdigest() == self.digest:
                 return content
         raise ModelError(f"{self.path} has changed since it was compiled: compile it again")

@@ -26,7 +26,7 @@ class Isa:
     features: tuple[str, ...] = ()
     options: str = ""
     by_lane: bool = False
-    system: str = "apple-darwin" if sys.platform == "darwin" else "unknown-linux-gnu"
+    system: str = {"darwin": "macos", "win32": "windows"}.get(sys.platform, "linux")
 
     def has(self, feature: str) -> bool:
         """An architecture's name stands for its baseline."""
@@ -43,6 +43,24 @@ class Machine:
     l2: int = 1 << 20
     l3: int = 16 << 20
 
+
+@dataclass(frozen=True)
+class System:
+    """The ends of LLVM's triples: for an object to be `linked`, and for one to be `loaded`."""
+
+    title: str
+    architectures: tuple[str, ...]
+    linked: str
+    loaded: str
+    libraries: str = " -pthread -lm"
+
+
+# LLVM's loader refuses COFF, so on Windows it gets ELF with Windows' calling convention.
+SYSTEMS = {
+    "linux": System("Linux", ("x86_64", "aarch64"), "unknown-linux-gnu", "unknown-linux-gnu"),
+    "macos": System("macOS", ("x86_64", "aarch64"), "apple-macosx11.0", "apple-macosx11.0"),
+    "windows": System("Windows", ("x86_64",), "w64-windows-gnu", "pc-windows-msvc-elf", ""),
+}
 
 # Where CPUID reports each feature: leaf, subleaf, register and bit.
 CPUID_BITS = {

@@ -4,22 +4,26 @@ import platform
 import sys
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
-
-import llvmlite.binding as llvm
 
 from netweld.errors import InputError, UnsupportedError
-from netweld.program.machine import VECTOR_ISAS, Isa, Machine, generic_isa
+from netweld.process.llvm import llvm
+from netweld.program.machine import SYSTEMS, VECTOR_ISAS, Isa, Machine, generic_isa
+from netweld.runtime.caches import data_caches
 
 ISA_NAMES = (*VECTOR_ISAS, "generic")
-_ARCHITECTURES = {"x86_64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
+_ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
 
 
 def architecture() -> str:
-    if platform.machine() not in _ARCHITECTURES or sys.platform == "win32":
-        found = f"{sys.platform} on {platform.machine()}"
-        raise UnsupportedError(f"compiling needs Linux on x86-64 or AArch64, not {found}")
-    return _ARCHITECTURES[platform.machine()]
+    name = platform.machine().lower()
+    name = _ARCHITECTURES.get(name, name)
+    is_known = sys.platform in ("linux", "darwin", "win32") and sys.maxsize > 2**32
+    if not is_known or name not in SYSTEMS[Isa.system].architectures:
+        raise UnsupportedError(
+            "compiling needs 64-bit Linux or macOS on x86-64 or AArch64, or Windows on x86-64, "
+            f"not {sys.platform} on {platform.machine()}"
+        )
+    return name
 
 
 @cache
@@ -51,15 +55,7 @@ def runnable_isa(name: str | None) -> Isa:
 
 @cache
 def _cache_sizes() -> dict[str, int]:
-    sizes = {}
-    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
-        with suppress(OSError, ValueError):
-            kind, level, size = (
-                (folder / n).read_text().strip() for n in ("type", "level", "size")
-            )
-            if kind != "Instruction" and int(level) <= 3 and int(size.removesuffix("K")):
-                sizes[f"l{level}"] = int(size.removesuffix("K")) << 10
-    return sizes
+    return {f"l{level}": size for level, size in data_caches() if size and level <= 3}
 
 
 def host_machine(isa: Isa, threads: int) -> Machine:

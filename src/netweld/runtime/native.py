@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterable
 from threading import get_ident
 from typing import Any
 
-import llvmlite.binding as llvm
-
+from netweld.process.llvm import llvm
 from netweld.program.arrays import Array
 
 _POINTER, _WORD = ctypes.c_void_p, ctypes.c_int64
@@ -52,8 +51,8 @@ class Runtime:
         self.release = self._function("netweld_release", None, _POINTER)
         self._create = self._function("netweld_team_create", _POINTER, _WORD)
         self._forget_teams()
-        # Threads do not survive a fork.
-        os.register_at_fork(after_in_child=self._forget_teams)
+        if hasattr(os, "register_at_fork"):  # threads do not survive one
+            os.register_at_fork(after_in_child=self._forget_teams)
 
     def _function(self, symbol: str, returns: Any, takes: Any) -> Callable[[int], int]:
         return ctypes.CFUNCTYPE(returns, takes)(self._code.address(symbol))

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from netweld.codegen.runtime import system
 from netweld.codegen.runtime.routine import NULL, Module, Routine
+from netweld.codegen.runtime.systems import system
 from netweld.codegen.values import Value
 from netweld.program.script import Holder, Slot, Status
 
@@ -32,10 +32,10 @@ def _emit_reserve(module: Module) -> None:
         with r.when(r.op("or", r.equal(old, NULL), r.compare("slt", r.value(capacity), given[1]))):
             # What has grown once will grow again, and pages cost nothing until they are touched.
             larger = r.maximum(size, capacity + capacity // 2)
-            memory = system.allocate(r, larger)
+            memory = system(r).allocate(larger)
             r.give_if(r.equal(memory, NULL), False)
             r.call("memcpy", memory, old, r.minimum(kept, capacity))
-            system.free(r, old)
+            system(r).free(old)
             r.put(holder, Holder.OWN, memory)
             r.put(holder, Holder.CAPACITY, larger)
         r.put(holder, Holder.ADDRESS, r.pointer(holder, Holder.OWN))
@@ -59,4 +59,4 @@ def emit_holders(module: Module) -> None:
     _emit_finish(module)
     with module.routine("netweld_release", "pointer") as (r, (frame,)):
         for holder in _holders(r, frame):
-            system.free(r, r.pointer(holder, Holder.OWN))
+            system(r).free(r.pointer(holder, Holder.OWN))

@@ -7,8 +7,9 @@ worker that is asleep or descheduled delays nobody.
 
 from enum import IntEnum
 
-from netweld.codegen.runtime import system
 from netweld.codegen.runtime.routine import NULL, Module, Routine, address_of
+from netweld.codegen.runtime.systems import system
+from netweld.codegen.runtime.systems.shim import LOCK_WORDS
 from netweld.codegen.values import Index, Int, Value, literal
 
 # A waiting thread offers its core to others now and then; a worker sleeps after about 1 ms.
@@ -24,8 +25,8 @@ class Team(IntEnum):
     """Words that different threads write are two cache lines apart."""
 
     LOCK = 0
-    SIGNAL = system.LOCK_WORDS
-    THREADS = 2 * system.LOCK_WORDS
+    SIGNAL = LOCK_WORDS
+    THREADS = 2 * LOCK_WORDS
     STOP = THREADS + 1
     SLEEPERS = THREADS + 2
     DONE = THREADS + _SEAT_WORDS
@@ -44,15 +45,18 @@ def _seat(r: Routine, team: Value, number: Int) -> Value:
 def _relax(r: Routine, spins: Int) -> None:
     is_due = r.equal(spins % _SPINS_PER_YIELD, _SPINS_PER_YIELD - 1)
     with r.when(is_due):
-        system.yield_core(r)
-    system.pause(r)
+        system(r).yield_core()
+    if r.isa.architecture == "x86_64":
+        r.call("llvm.x86.sse2.pause")
+    else:
+        r.call("llvm.aarch64.isb", literal(15, "int32"))
 
 
 def _wake(r: Routine, team: Value) -> None:
-    system.acquire(r, r.at(team, Team.LOCK))
+    system(r).acquire(r.at(team, Team.LOCK))
     r.put(team, Team.SLEEPERS, 0, "monotonic")
-    system.wake_all(r, r.at(team, Team.SIGNAL))
-    system.release(r, r.at(team, Team.LOCK))
+    system(r).wake_all(r.at(team, Team.SIGNAL))
+    system(r).release(r.at(team, Team.LOCK))
 
 
 def _claimed(r: Routine, seat: Value, seen: Index, rest: Int) -> Value:
@@ -103,13 +107,13 @@ def _emit_worker(module: Module) -> None:
                 _relax(r, r.index(spins[0]))
                 spins[0] = r.op("add", spins[0], 1)
                 with r.when(r.equal(spins[0], _SPINS_BEFORE_SLEEP), spins):
-                    system.acquire(r, lock)
+                    system(r).acquire(lock)
                     with r.when(r.unequal(r.word(team, Team.STOP, "monotonic"), 0)):
-                        system.release(r, lock)
+                        system(r).release(lock)
                         r.give(NULL)
                     r.put(team, Team.SLEEPERS, 1, "monotonic")
-                    system.sleep(r, lock, r.at(team, Team.SIGNAL))
-                    system.release(r, lock)
+                    system(r).sleep(lock, r.at(team, Team.SIGNAL))
+                    system(r).release(lock)
                     spins[0] = r.value(0)
             count = r.result("int64", "drain", team, me, victims)
             with r.when(r.unequal(count, 0)):
@@ -147,16 +151,16 @@ def emit_team(module: Module) -> None:
     with module.routine("netweld_team_create", "int64", returns="pointer") as (r, (count,)):
         threads = r.index(count)
         size = (threads * _SEAT_WORDS + Team.SEATS.value) * 8
-        team = system.allocate(r, size)
+        team = system(r).allocate(size)
         r.give_if(r.equal(team, NULL), NULL)
         r.call("memset", team, literal(0, "int32"), size)
-        system.prepare_waiting(r, r.at(team, Team.LOCK), r.at(team, Team.SIGNAL))
+        system(r).prepare_waiting(r.at(team, Team.LOCK), r.at(team, Team.SIGNAL))
         r.put(team, Team.THREADS, threads)
         for number in r.range(1, threads):
             seat = _seat(r, team, number)
             r.put(seat, Seat.TEAM, team)
             r.put(seat, Seat.NUMBER, number)
-            system.start_thread(r, r.at(seat, Seat.THREAD), address_of("worker"), seat)
+            system(r).start_thread(r.at(seat, Seat.THREAD), address_of("worker"), seat)
         r.give(team)
     with module.routine("netweld_team_destroy", "pointer") as (r, (team,)):
         r.put(team, Team.STOP, 1, "monotonic")
@@ -164,5 +168,5 @@ def emit_team(module: Module) -> None:
         for number in r.range(1, r.word(team, Team.THREADS)):
             thread = r.word(_seat(r, team, number), Seat.THREAD)
             with r.when(r.unequal(thread, 0)):
-                system.join_thread(r, thread)
-        system.free(r, team)
+                system(r).join_thread(thread)
+        system(r).free(team)

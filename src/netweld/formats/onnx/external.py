@@ -9,6 +9,7 @@ import onnx
 
 from netweld.errors import ModelError
 from netweld.graph.query import Array
+from netweld.process.handles import open_shared
 
 MODEL_FILE = "netweld.model_file"
 DATA_FILES = "netweld.data_files"
@@ -71,7 +72,7 @@ class DataFiles:
     def _map(self, path: Path, subject: str) -> Array:
         self.paths.append(path)
         try:
-            with path.open("rb") as file:
+            with open_shared(path) as file:
                 head = file.read(64)
                 if head.startswith(b"version https://git-lfs"):
                     raise ModelError(f"{subject} is a Git LFS pointer: run `git lfs pull`")

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from netweld.errors import InputError
-from netweld.process import signals
+from netweld.process import handles, signals
 
 ENTRY, WEIGHTS, _NOTE, _DRAFT = ".entry", ".weights", ".note", ".draft"
 _DEFAULT_MEGABYTES = 4096
@@ -44,11 +44,11 @@ def open_file(name: str) -> BufferedReader:
     if not limit_bytes():
         raise FileNotFoundError("the cache is turned off")
     path = location() / name
-    if path.stat().st_uid not in (os.geteuid(), 0):
+    if not handles.is_trusted(path):
         raise PermissionError(f"{path} belongs to another user")
     with suppress(OSError):
         os.utime(path)
-    return path.open("rb")
+    return handles.open_shared(path)
 
 
 def write_file(name: str, parts: Iterable[Any]) -> None:
@@ -63,7 +63,7 @@ def write_file(name: str, parts: Iterable[Any]) -> None:
             folder.mkdir(0o700, parents=True, exist_ok=True)
             with draft.open("xb") as file:
                 file.writelines(views)
-            draft.replace(folder / name)
+            handles.replace(draft, folder / name)
         finally:
             draft.unlink(missing_ok=True)
         if name.endswith(ENTRY):
@@ -99,7 +99,8 @@ def files() -> list[tuple[Path, os.stat_result]]:
 
 def clear() -> None:
     for path, _ in files():
-        path.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            handles.delete(path)
 
 
 def _trim() -> None:
@@ -112,4 +113,4 @@ def _trim() -> None:
             room -= status.st_size if keep else 0
         if not keep:
             with suppress(OSError):
-                path.unlink()
+                handles.delete(path)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sys
 import time
 from functools import cache
 from importlib.util import find_spec
@@ -31,7 +32,8 @@ def file_digest(file: BufferedReader) -> str:
     key = digest_of("file", stamp(status))
     if status.st_size > _HASHED_BYTES:
         return key
-    noted = status.st_size >= _NOTED_BYTES and now - status.st_ctime_ns > _SETTLED_NANOSECONDS
+    changed = status.st_mtime_ns if sys.platform == "win32" else status.st_ctime_ns
+    noted = status.st_size >= _NOTED_BYTES and now - changed > _SETTLED_NANOSECONDS
     if noted and (note := folder.read_note(key)):
         return note.decode()
     digest = hashlib.file_digest(file, "sha256").hexdigest()
