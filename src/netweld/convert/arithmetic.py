@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
+from netweld.convert.emitter import Emitter
 from netweld.convert.quantization import Encoding, encoding_of
 from netweld.errors import ModelError
 from netweld.formats.tflite.records import Dialect, subgraph_record, tensor_record
@@ -124,3 +125,10 @@ def sum_encoding(x: Encoding, weight: Encoding) -> Encoding:
 def is_dynamic_range(x: ir.Value | None, weight: ir.Value | None) -> bool:
     """Whether a layer has float inputs and integer weights, and so quantizes as it runs."""
     return x is not None and x.dtype == ir.DataType.FLOAT and encoding(weight) is not None
+
+
+def rounded_if_whole(tensor: ir.Value, mean: ir.Value, emit: Emitter) -> ir.Value:
+    """For a tensor of plain integers, which LiteRT rounds away from zero and a Cast would cut."""
+    if tensor.dtype is None or not tensor.dtype.is_integer() or encoding(tensor):
+        return mean
+    return emit.op("Add", mean, emit.op("Mul", emit.op("Sign", mean), emit.scalar(0.5, mean)))

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from netweld.convert.emitter import OPSET, OPSET_FOR_INT16, Emitter
-from netweld.convert.scope import Scope, is_complex
+from netweld.convert.results import is_complex
+from netweld.convert.scope import Scope
 from netweld.convert.subgraph import SubgraphConverter
 from netweld.dims import Size, symbol_name
 from netweld.errors import UnsupportedError

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from netweld.convert.scope import Result, Scope
+from netweld.convert.results import Result
+from netweld.convert.scope import Scope
 from netweld.formats.tflite.records import DOMAIN
 
 Converter = Callable[[ir.Node, Scope], Result | list[Result]]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -13,32 +13,13 @@ from netweld.convert.emitter import Emitter, Entry
 from netweld.convert.layout import Order, Placed
 from netweld.convert.quantization import Encoding, dequantized
 from netweld.convert.readers import leads_to_windows
+from netweld.convert.results import Complex, Packed, Result, is_complex
 from netweld.dims import Size
 from netweld.errors import ModelError, UnsupportedError
 from netweld.formats.tflite.records import tensor_record
 from netweld.graph.query import Array
 from netweld.limits import MAX_RANK, MAX_WINDOW
 from netweld.shapes.facts import Element
-
-
-@dataclass(frozen=True)
-class Packed:
-    """A float constant that stays quantized in the converted model."""
-
-    data: Array
-    encoding: Encoding
-
-
-@dataclass(frozen=True)
-class Complex:
-    """ONNX computes on no complex type, so the parts are two float tensors."""
-
-    real: Placed
-    imaginary: Placed
-
-
-Result = Placed | ir.Value | Array | Packed | Complex
-"""What an op's output became: a value in some order, one in TFLite's order, or a constant."""
 
 _NIBBLE = ir.DataType.INT4
 
@@ -137,13 +118,6 @@ class Scope:
         if (encoding := self.encoding(tensor)) is not None:
             return dequantized(self.emit, stored, encoding)
         return stored if self._encodings is None else self.emit.widened(stored)
-
-    def rounded_if_whole(self, tensor: ir.Value, real: ir.Value) -> ir.Value:
-        """A mean for a tensor of plain integers, which LiteRT rounds away from zero."""
-        if tensor.dtype is None or not tensor.dtype.is_integer() or self.encoding(tensor):
-            return real
-        emit = self.emit
-        return emit.op("Add", real, emit.op("Mul", emit.op("Sign", real), emit.scalar(0.5, real)))
 
     def imaginary(self, tensor: ir.Value | None, order: Order = ()) -> ir.Value:
         with self.reading(self._encodings, imaginary=True):
@@ -269,10 +243,6 @@ class Scope:
                 return reshaped
         wanted = layout.spelled_out(order, len(dims))
         return self.emit.op("Transpose", value, perm=[current.index(axis) for axis in wanted])
-
-
-def is_complex(tensor: ir.Value | None) -> bool:
-    return tensor is not None and tensor.dtype in (ir.DataType.COMPLEX64, ir.DataType.COMPLEX128)
 
 
 def as_ints(sizes: Sequence[Size] | None, what: str) -> list[int]:

@@ -12,7 +12,8 @@ from netweld.convert.emitter import Emitter
 from netweld.convert.layout import Placed
 from netweld.convert.quantization import quantized
 from netweld.convert.registry import CONVERTERS, Converter
-from netweld.convert.scope import Complex, Packed, Result, Scope, is_complex
+from netweld.convert.results import Complex, Packed, Result, is_complex
+from netweld.convert.scope import Scope
 from netweld.errors import ModelError, UnsupportedError
 from netweld.formats.tflite.records import CUSTOM_DOMAIN, DOMAIN, operator_record
 from netweld.graph.query import describe

@@ -7,7 +7,8 @@ import onnx_ir as ir
 from netweld.convert.layout import Placed, channels_first
 from netweld.convert.ops.padding import padded, pairs_of, zero_of
 from netweld.convert.registry import converts
-from netweld.convert.scope import Result, Scope
+from netweld.convert.results import Result
+from netweld.convert.scope import Scope
 from netweld.formats.tflite.records import option
 
 _NCHW = channels_first(4)

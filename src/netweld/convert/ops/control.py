@@ -4,7 +4,8 @@ import onnx_ir as ir
 
 from netweld.convert.emitter import Emitter
 from netweld.convert.registry import converts
-from netweld.convert.scope import Result, Scope
+from netweld.convert.results import Result
+from netweld.convert.scope import Scope
 from netweld.errors import UnsupportedError
 from netweld.formats.tflite.records import option
 

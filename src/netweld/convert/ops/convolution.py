@@ -7,12 +7,13 @@ from typing import Any
 
 import onnx_ir as ir
 
-from netweld.convert.arithmetic import encoding, is_dynamic_range
+from netweld.convert.arithmetic import encoding, is_dynamic_range, rounded_if_whole
 from netweld.convert.emitter import Emitter
 from netweld.convert.layout import Order, Placed, channels_first
 from netweld.convert.quantization import on_own_range
 from netweld.convert.registry import converts
-from netweld.convert.scope import Result, Scope, as_ints
+from netweld.convert.results import Result
+from netweld.convert.scope import Scope, as_ints
 from netweld.dims import Size, ceil_div
 from netweld.errors import ModelError, UnsupportedError
 from netweld.formats.tflite.records import CUSTOM_DOMAIN, operator_record, option, tensor_record
@@ -118,7 +119,7 @@ def pool(node: ir.Node, scope: Scope) -> Result:
         mean = _pooled("AveragePool", node, emit.op("Mul", x, x), window, emit)
         return Placed(emit.op("Sqrt", mean), order)
     y = _pooled("AveragePool", node, x, window, emit)
-    return Placed(scope.rounded_if_whole(node.outputs[0], y), order)
+    return Placed(rounded_if_whole(node.outputs[0], y, emit), order)
 
 
 def _pooled(op_type: str, node: ir.Node, x: ir.Value, window: Window, emit: Emitter) -> ir.Value:

@@ -9,7 +9,8 @@ from flatbuffers import flexbuffers
 
 from netweld.convert.emitter import Emitter, Entry
 from netweld.convert.registry import converts
-from netweld.convert.scope import Result, Scope, as_ints, require_modest
+from netweld.convert.results import Result
+from netweld.convert.scope import Scope, as_ints, require_modest
 from netweld.errors import ModelError
 from netweld.formats.tflite.records import CUSTOM_DOMAIN, operator_record
 
@@ -33,6 +34,8 @@ def _lengthened(x: ir.Value, length: Entry, emit: Emitter, filler: float = 0) ->
 @converts("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
 def non_max_suppression(node: ir.Node, scope: Scope) -> list[Result]:
     emit, (boxes, scores) = scope.emit, map(scope.value, node.inputs[:2])
+    if not emit.fact(boxes).dtype == emit.fact(scores).dtype == ir.DataType.FLOAT:
+        raise ModelError("its boxes and scores are not float32")
     (most,) = scope.entries(node.inputs[2])
     overlap, least, *sigma = (emit.as_scalar(scope.value(tensor)) for tensor in node.inputs[3:])
     if sigma and ((known := scope.known(node.inputs[5])) is None or known.any()):

@@ -7,7 +7,8 @@ from netweld.convert import layout
 from netweld.convert.emitter import Emitter, Entry
 from netweld.convert.layout import Placed
 from netweld.convert.registry import converts
-from netweld.convert.scope import Result, Scope, require_modest
+from netweld.convert.results import Result
+from netweld.convert.scope import Scope, require_modest
 from netweld.dims import Size
 from netweld.formats.tflite.records import option
 

@@ -13,7 +13,8 @@ from netweld.convert.ops.elementwise import TANH, cell_activation
 from netweld.convert.ops.recurrent import Direction, stacked
 from netweld.convert.quantization import Encoding, dequantized, encoding_of
 from netweld.convert.registry import converts
-from netweld.convert.scope import Result, Scope, as_ints
+from netweld.convert.results import Result
+from netweld.convert.scope import Scope, as_ints
 from netweld.errors import ModelError
 from netweld.formats.tflite.records import operator_record, option, tensor_record
 

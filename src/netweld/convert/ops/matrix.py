@@ -7,7 +7,8 @@ from netweld.convert.emitter import Emitter
 from netweld.convert.layout import Placed, channels_first
 from netweld.convert.quantization import on_own_range
 from netweld.convert.registry import converts
-from netweld.convert.scope import Result, Scope, as_ints
+from netweld.convert.results import Result
+from netweld.convert.scope import Scope, as_ints
 from netweld.errors import UnsupportedError
 from netweld.formats.tflite.records import option
 from netweld.graph.query import input_at

@@ -7,7 +7,8 @@ from netweld.convert.arithmetic import encoding
 from netweld.convert.emitter import Emitter, Entry
 from netweld.convert.layout import Placed
 from netweld.convert.registry import converts
-from netweld.convert.scope import Result, Scope
+from netweld.convert.results import Result
+from netweld.convert.scope import Scope
 from netweld.formats.tflite.records import option
 from netweld.graph.query import input_at
 

@@ -12,7 +12,8 @@ from netweld.convert.layout import Placed
 from netweld.convert.ops.elementwise import cell_activation
 from netweld.convert.ops.matrix import rows_on_own_range
 from netweld.convert.registry import converts
-from netweld.convert.scope import Result, Scope, as_ints
+from netweld.convert.results import Result
+from netweld.convert.scope import Scope, as_ints
 from netweld.errors import UnsupportedError
 from netweld.formats.tflite.records import option
 from netweld.graph.query import use_count

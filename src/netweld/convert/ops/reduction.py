@@ -6,7 +6,8 @@ from netweld.convert import layout
 from netweld.convert.emitter import Emitter
 from netweld.convert.layout import Placed
 from netweld.convert.registry import converts
-from netweld.convert.scope import Result, Scope
+from netweld.convert.results import Result
+from netweld.convert.scope import Scope
 from netweld.formats.tflite.records import option
 
 _REDUCTIONS = {

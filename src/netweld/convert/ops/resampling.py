@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
+from netweld.convert.arithmetic import rounded_if_whole
 from netweld.convert.emitter import Emitter, Entry
 from netweld.convert.layout import Placed, channels_first
 from netweld.convert.registry import converts
-from netweld.convert.scope import Result, Scope, require_modest
+from netweld.convert.results import Result
+from netweld.convert.scope import Scope, require_modest
 from netweld.dims import Size
 from netweld.errors import ModelError
 from netweld.formats.tflite.records import option
@@ -132,7 +134,7 @@ def resize_bilinear(node: ir.Node, scope: Scope) -> Result:
     else:
         target = emit.op("Concat", emit.op("Shape", x, end=2), emit.vector(wanted), axis=0)
         x = emit.op("Resize", x, None, None, target, **attributes)
-    return Placed(scope.rounded_if_whole(node.outputs[0], x), _NCHW)
+    return Placed(rounded_if_whole(node.outputs[0], x, emit), _NCHW)
 
 
 def _is_exact(old: Entry, new: Entry, grid: _Grid) -> bool:

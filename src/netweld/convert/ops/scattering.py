@@ -5,7 +5,8 @@ import onnx_ir as ir
 
 from netweld.convert.emitter import Emitter, Entry
 from netweld.convert.registry import converts
-from netweld.convert.scope import Result, Scope
+from netweld.convert.results import Result
+from netweld.convert.scope import Scope
 from netweld.formats.tflite.records import option
 
 _SEGMENT_REDUCTIONS = {"SUM": "add", "PROD": "mul", "MAX": "max", "MIN": "min"}

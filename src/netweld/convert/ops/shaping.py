@@ -10,7 +10,8 @@ import onnx_ir as ir
 from netweld.convert import layout
 from netweld.convert.layout import Placed
 from netweld.convert.registry import converts
-from netweld.convert.scope import Result, Scope
+from netweld.convert.results import Result
+from netweld.convert.scope import Scope
 from netweld.dims import Size, product
 from netweld.errors import ModelError, UnsupportedError
 from netweld.formats.tflite.records import option
@@ -80,6 +81,8 @@ def transpose(node: ir.Node, scope: Scope) -> Result:
     """Emits nothing: the same value holds the result in another order."""
     x, rank = scope.placed(node.inputs[0]), len(scope.dims(node.inputs[0]))
     permutation = [range(rank)[axis] for axis in scope.ints(node.inputs[1], "permutation")]
+    if len(permutation) != rank:
+        raise ModelError(f"it orders {len(permutation)} axes of {rank}")
     order = tuple(permutation.index(axis) for axis in layout.spelled_out(x.order, rank))
     if x.value.const_value is not None:
         return x.value.const_value.numpy().transpose(permutation)

@@ -4,7 +4,8 @@ import onnx_ir as ir
 
 from netweld.convert.layout import Placed
 from netweld.convert.registry import converts
-from netweld.convert.scope import Complex, Result, Scope
+from netweld.convert.results import Complex, Result
+from netweld.convert.scope import Scope
 
 
 @converts("RFFT2D")

@@ -5,7 +5,8 @@ import onnx_ir as ir
 
 from netweld.convert.layout import Placed
 from netweld.convert.registry import converts
-from netweld.convert.scope import Packed, Result, Scope
+from netweld.convert.results import Packed, Result
+from netweld.convert.scope import Scope
 from netweld.errors import UnsupportedError
 from netweld.formats.tflite.records import option
 

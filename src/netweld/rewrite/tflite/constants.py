@@ -8,7 +8,7 @@ import onnx_ir as ir
 from netweld import formats
 from netweld.convert.arithmetic import keeps_elements
 from netweld.convert.model import convert_alone
-from netweld.convert.scope import is_complex
+from netweld.convert.results import is_complex
 from netweld.errors import NetweldError
 from netweld.evaluate.interpreter import Interpreter
 from netweld.formats.tflite.records import DOMAIN, tensor_record

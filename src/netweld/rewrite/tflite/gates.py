@@ -11,10 +11,14 @@ from netweld.rewrite.polynomial import Polynomial, expand, expand_op, matches, t
 from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
 from netweld.rewrite.tflite.activations import ACTIVATION, RANGES, Bounds, clamp_of, within
 from netweld.rewrite.tflite.building import new_op
-from netweld.rewrite.tflite.matching import is_float32
+from netweld.rewrite.tflite.matching import is_float32, is_rewritable
 from netweld.rewrite.tflite.twins import AsOnnx, twin_of
 
 _MOST_OPS = 8
+
+
+def _gives_floats(node: ir.Node) -> bool:
+    return is_rewritable(node) and is_float32(node.outputs[0])
 
 
 @rule("MUL", "DIV", "ADD", domain=DOMAIN)
@@ -23,7 +27,7 @@ def fuse_tflite_gelu(node: ir.Node, context: Context) -> Outcome:
 
     As `fuse_gelu`, with TANH or with TensorFlow's custom Erf.
     """
-    found = match_gelu(node, AsOnnx.of(context)) if is_float32(node.outputs[0]) else None
+    found = match_gelu(node, AsOnnx.of(context)) if _gives_floats(node) else None
     if not isinstance(found, tuple):
         return found
     x, exact = found
@@ -37,7 +41,7 @@ def fuse_tflite_hard_swish(node: ir.Node, context: Context) -> Outcome:
     The factors may come in any order, and the clamp may be fused, or be to 0 and 1.
     """
     view = AsOnnx.of(context)
-    polynomial = expand(node.outputs[0], view) if is_float32(node.outputs[0]) else {}
+    polynomial = expand(node.outputs[0], view) if _gives_floats(node) else {}
     factors = next(iter(polynomial), ()) if len(polynomial) == 1 else ()
     for x, gated in (factors, factors[::-1]) if len(factors) == 2 else ():
         ramp, (low, top) = _clamped(gated, view)

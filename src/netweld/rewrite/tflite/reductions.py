@@ -17,7 +17,7 @@ from netweld.rewrite.tflite.transposes import plain_permutation
 def reduced_axes(node: ir.Node, context: Context) -> list[int] | None:
     """Sorted and non-negative."""
     listed, rank = plain_constant(input_at(node, 1)), context.facts.rank(input_at(node, 0))
-    if listed is None or not rank or not is_rewritable(node):
+    if listed is None or listed.dtype.kind != "i" or not rank or not is_rewritable(node):
         return None
     axes = listed.ravel().tolist()
     return sorted({axis % rank for axis in axes}) if all(-rank <= a < rank for a in axes) else None
