@@ -179,6 +179,7 @@ def ranging(*numbers):
 
 _UNARY = "ABS CEIL COS ELU EXP FLOOR GELU HARD_SWISH LEAKY_RELU RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1"
 _COMPARISONS = "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL"
+_TALL_WINDOW = {"filterHeight": 7, "filterWidth": 1, "strideH": 2, "strideW": 2}
 _GRIDS = ({"alignCorners": False}, {"alignCorners": True}, {"halfPixelCenters": True})
 
 CASES = {
@@ -235,6 +236,7 @@ CASES = {
             (3, 2, SAME, 0),
             (9, 1, SAME, 0),
             (2, 5, SAME, 0),
+            (4, 4, SAME, 0),
             (3, 1, VALID, RELU6),
         )
     },
@@ -242,6 +244,12 @@ CASES = {
     "CONV_2D per tensor": convolution("CONV_2D", (6, 2, 2, 4), 0, False, stride=5),
     "CONV_2D, grouped": convolution("CONV_2D", (6, 3, 3, 2), 0, activation=RELU),
     "CONV_2D, dilated": convolution("CONV_2D", (6, 3, 2, 4), 0, stride=2, dilationHFactor=2),
+    "CONV_2D of too little": lambda t: t.net.conv(
+        t.fed(t.elements(IMAGE), **t.kind), *t.layer((2, 7, 1, 4), 0), padding=VALID, out=t.kind
+    ),
+    "MAX_POOL_2D of too little": lambda t: t.op(
+        "MAX_POOL_2D", t.fed(t.elements(IMAGE), **t.kind), padding=VALID, **_TALL_WINDOW
+    ),
     "CONV_2D after PAD": padded_convolution,
     "DEPTHWISE_CONV_2D": convolution("DEPTHWISE_CONV_2D", (1, 3, 2, 8), 3, depthMultiplier=2),
     "TRANSPOSE_CONV same": transposed((11, 15), 4, 2, SAME),

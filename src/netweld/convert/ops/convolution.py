@@ -8,7 +8,7 @@ from typing import Any
 import onnx_ir as ir
 
 from netweld.convert.arithmetic import encoding, is_dynamic_range, rounded_if_whole
-from netweld.convert.emitter import Emitter
+from netweld.convert.emitter import Emitter, Entry
 from netweld.convert.layout import Order, Placed, channels_first
 from netweld.convert.quantization import on_own_range
 from netweld.convert.registry import converts
@@ -41,12 +41,29 @@ def _padding(node: ir.Node, sizes: Sequence[Size], window: Window) -> dict[str, 
     pads = same_padding(sizes, window)
     if pads is not None:
         return {"pads": [before for before, _ in pads] + [after for _, after in pads]}
-    # ONNX's formula goes negative where a window is much narrower than its stride, and ONNX
+    # ONNX's formula goes negative where a window is narrower than its stride, and ONNX
     # Runtime lacks it with dilation.
     pairs = zip(window.strides, window.extents, strict=True)
-    if max(window.dilations) > 1 or any(stride > extent + 1 for stride, extent in pairs):
+    if max(window.dilations) > 1 or any(stride > extent for stride, extent in pairs):
         return None
     return {"auto_pad": "SAME_UPPER"}
+
+
+def _nothing(
+    node: ir.Node, x: ir.Value, window: Window, channels: Entry, emit: Emitter
+) -> ir.Value | None:
+    """The empty result of a window that is larger than its image, which ONNX does not define."""
+    sizes = emit.dims(x)[2:]
+    is_short = [isinstance(n, int) and n < k for n, k in zip(sizes, window.extents, strict=True)]
+    if option(node, "padding") != VALID or not any(is_short):
+        return None
+    counts = [
+        emit.entry("Div", emit.entry("Max", emit.entry("Add", size, stride - extent), 0), stride)
+        for size, stride, extent in zip(
+            emit.sizes(x)[2:], window.strides, window.extents, strict=True
+        )
+    ]
+    return emit.filled(0, x, [emit.sizes(x)[0], channels, *counts])
 
 
 def _padded_as_same(x: ir.Value, window: Window, emit: Emitter, filler: float = 0) -> ir.Value:
@@ -94,6 +111,8 @@ def convolution(node: ir.Node, scope: Scope) -> Result:
         x = on_own_range(emit, x, symmetric=has_one_scale and is_dense)
 
     window = window_of(node, kernel)
+    if not pads and (empty := _nothing(node, x, window, outputs, emit)):
+        return Placed(empty, order)
     padding = {"pads": pads} if pads else _padding(node, sizes, window)
     y = emit.op(
         "Conv",
@@ -113,6 +132,8 @@ def pool(node: ir.Node, scope: Scope) -> Result:
     emit, order = scope.emit, channels_first(4)
     x = emit.cast(scope.value(node.inputs[0], order), ir.DataType.FLOAT)
     window = window_of(node, [option(node, "filter_height"), option(node, "filter_width")])
+    if empty := _nothing(node, x, window, emit.sizes(x)[1], emit):
+        return Placed(empty, order)
     if node.op_type == "MAX_POOL_2D":
         return Placed(_pooled("MaxPool", node, x, window, emit), order)
     if node.op_type == "L2_POOL_2D":

@@ -76,9 +76,8 @@ def _complex_product(node: ir.Node, order: Order, scope: Scope) -> Complex:
 @converts("RIGHT_SHIFT")
 def right_shift(node: ir.Node, scope: Scope) -> Result:
     x, count = map(scope.value, node.inputs)
-    return shifted_right(
-        scope.emit, x, count, (node.outputs[0].dtype or ir.DataType.INT32).bitwidth
-    )
+    bits = (node.outputs[0].dtype or ir.DataType.INT32).bitwidth
+    return shifted_right(scope.emit, x, count, bits)
 
 
 @converts("ZEROS_LIKE")
