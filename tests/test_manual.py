@@ -23,7 +23,7 @@ from tests.cli.models import save_conv_model, save_flatbuffer_model
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-LANGUAGES = {"sh", "python", "text", "c", "json"}
+LANGUAGES = {"sh", "python", "text", "c", "json", "powershell"}
 C_TOOLS = ("make", "cc")
 
 # The measuring scripts take minutes. These arguments, which override the page's, shorten them.
