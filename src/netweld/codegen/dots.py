@@ -54,17 +54,13 @@ def pair_sums(f: VectorCode, sources: Value, weights: Value) -> Value:
     return f.convert("trunc", f.intrinsic("smin", sums, 2**15 - 1), "int16")
 
 
-def add_pairs(f: VectorCode, total: Value, pairs: Value) -> Value:
-    """Each lane of `total`, plus the two int16 that lie in that lane."""
-    return accumulate(f, PMADDWD, total, pairs, f.splat(literal(1, "int16"), pairs.lanes))
-
-
 def accumulate(f: VectorCode, dot: Dot, total: Value, sources: Value, weights: Value) -> Value:
     """Each lane of `total`, plus the products of the `dot.depth` operands that lie in that lane."""
     if dot.total == "float32":
         return f.fma(sources, weights, total)
     if dot.saturates:
-        return add_pairs(f, total, pair_sums(f, sources, weights))
+        pairs = pair_sums(f, sources, weights)
+        return accumulate(f, PMADDWD, total, pairs, f.splat(literal(1, "int16"), pairs.lanes))
     sources = f.reinterpreted(sources, dot.source)
     feature, name = _INTRINSICS.get((dot.name, total.lanes), ("", ""))
     if not f.isa.has(feature):

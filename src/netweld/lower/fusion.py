@@ -142,7 +142,9 @@ class _Fusion:
 
 def fuse(items: list[Item], results: set[int], memory: Memory) -> list[Item]:
     fusion, places = _Fusion(items, results, memory), range(len(items) - 1, -1, -1)
-    for place in places:
+    # Quantizing goes to the producer first, so that what is stored is codes.
+    coding = [n for n, op in enumerate(items) if isinstance(op, Op) and op.formula.op == "coded"]
+    for place in (*coding, *places):
         if isinstance(op := fusion.items[place], Op) and op.work is None:
             while fusion.inline_loop(place):
                 pass

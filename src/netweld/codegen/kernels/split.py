@@ -9,14 +9,14 @@ After a Relu that is a few units in a hundred.
 import math
 from collections.abc import Sequence
 
-from netweld.codegen.dots import add_pairs, load_weights, pair_sums
+from netweld.codegen.dots import accumulate, load_weights, pair_sums
 from netweld.codegen.function import Function
 from netweld.codegen.kernels.microkernel import Panel
 from netweld.codegen.kernels.taps import Tap, Taps
-from netweld.codegen.values import Int, Value, literal
+from netweld.codegen.values import Int, Value, literal, type_name
 from netweld.dims import ceil_div
 from netweld.program.arrays import LINE_BYTES
-from netweld.program.dots import SPLIT_CHANNELS, SPLIT_ROWS
+from netweld.program.dots import PMADDWD, SPLIT_CHANNELS, SPLIT_ROWS
 from netweld.program.kernels import Gemm
 
 _UNIT_BYTES = SPLIT_ROWS * SPLIT_CHANNELS
@@ -135,6 +135,12 @@ class SplitSources:
                 sums, height, unit, panel.moved(f, 2 * number * panel.step), panel
             )
 
+    def _ones(self) -> Value:
+        """From memory each time, since the tile has no register to spare."""
+        f, kind = self.f, type_name("int16", 2 * self.f.lanes)
+        f.declarations[f"@ones = internal constant {kind} splat (i16 1), align 64"] = None
+        return f.emit(f"load volatile {kind}, ptr @ones", "int16", 2 * f.lanes)
+
     def _added(
         self, sums: list[Value], height: int, unit: Value, weights: Value, panel: Panel
     ) -> list[Value]:
@@ -154,5 +160,5 @@ class SplitSources:
             words = [f.splat(f.load(place, "int32", vector=False)) for place in places]
             for column in columns:
                 pairs = [pair_sums(f, *operands) for operands in zip(words, column, strict=True)]
-                added.append(add_pairs(f, next(totals), f.add(*pairs)))
+                added.append(accumulate(f, PMADDWD, next(totals), f.add(*pairs), self._ones()))
         return added
