@@ -110,6 +110,8 @@ def _taps_as_channels(job: Product, filters: Filters) -> Product:
         source=replace(starts, strides=(*source.strides[:-1], 1)),
         weights=Filters(np.moveaxis(array, -1, 2), (filters.key, "rows", len(windows))),
         windows=(*windows, across),
+        # Neighbouring pixels share sources, which LLVM then keeps in registers.
+        dot=replace(job.dot, temporaries=job.dot.temporaries + 1),
     )
 
 

@@ -103,8 +103,11 @@ class Choice:
             lanes * ITEM_BYTES[dot.total] * self.tile.blocks[0],
         )
 
+    def weight_bytes(self, setting: Setting) -> int:
+        return self._bytes(setting)[0]
+
     def has_large_weights(self, setting: Setting) -> bool:
-        return self._bytes(setting)[0] > setting.machine.l2 // 4
+        return self.weight_bytes(setting) > setting.machine.l2 // 4
 
     def cycles(self, setting: Setting) -> float:
         machine, problem, positions = setting.machine, self.problem, _positions(self.schemes)
