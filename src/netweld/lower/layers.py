@@ -104,6 +104,8 @@ def _is_fresh(codes: ir.Value | None) -> bool:
 def _with_codes(context: Context, layer: Layer, zero: Source, codes: ir.Value | None) -> Layer:
     """A zero point for each row is taken off beforehand."""
     source = layer.source
+    if layer.weights is not None:
+        context.memory.widening.narrow[layer.key] = layer.weights.size
     if isinstance(zero, Expr) or zero.rank == 0:
         scalar = zero if isinstance(zero, Expr) else load(zero).cast("int32")
         return replace(layer, zero=scalar, is_fresh=_is_fresh(codes))

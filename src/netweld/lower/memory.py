@@ -7,6 +7,7 @@ import numpy as np
 
 from netweld.dims import Size
 from netweld.graph.query import Array
+from netweld.lower.budget import Widening
 from netweld.lower.layouts import is_dense, lay_out
 from netweld.program.view import ITEM_BYTES, Shape, View
 
@@ -31,7 +32,7 @@ class Region:
 
 class Memory:
     def __init__(self, lanes: int) -> None:
-        self.lanes = lanes
+        self.lanes, self.widening = lanes, Widening()
         self.regions: list[Region] = []
         self._constants: dict[Hashable, View] = {}
         self._arrays: dict[int, Array] = {}

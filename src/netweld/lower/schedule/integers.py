@@ -5,7 +5,7 @@ which wraps round, so they are exact whenever the result fits.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,7 +20,7 @@ from netweld.program.expression import Expr, constant, load, result
 from netweld.program.kernels import Window
 from netweld.program.machine import Isa
 from netweld.program.quantized import NO_ZERO, centred, known
-from netweld.program.view import View
+from netweld.program.view import ITEM_BYTES, View
 from netweld.program.winograd import Scheme
 
 # With a zero point further from the lowest code than this, most sources would have to be split.
@@ -194,15 +194,23 @@ def largest_sum(weights: Array) -> int:
     return int((np.abs(rows, dtype=np.int16).sum(1) + np.abs(rows.sum(1))).max()) // 2
 
 
-def exact_schemes(filters: Filters) -> Callable[[tuple[Scheme, Scheme]], bool]:
-    """Tells whether the transformed weights fit 16 bits, and the sums the bits that are left."""
+def widened(filters: Filters, schemes: tuple[Scheme, Scheme]) -> tuple[Hashable, int]:
+    """A name for the transformed weights, and the bytes by which they pass the 8-bit ones."""
+    size, (down, across) = filters.array.size, schemes
+    count = size // (down.window * across.window) * down.products * across.products
+    return (filters.key, schemes), count * ITEM_BYTES["int16"] - size
+
+
+def usable_schemes(setting: Setting, filters: Filters) -> Callable[[tuple[Scheme, Scheme]], bool]:
+    """The transformed weights must fit 16 bits and the budget, and sums the bits that are left."""
     array = filters.array
     largest = max(-int(array.min()), int(array.max()))
     total = 255 * largest_sum(array.reshape(-1, *array.shape[2:]))
 
-    def is_exact(schemes: tuple[Scheme, Scheme]) -> bool:
+    def is_usable(schemes: tuple[Scheme, Scheme]) -> bool:
         growth = math.prod(max(np.abs(m).sum(1).max() for m in s.weights()) for s in schemes)
         multiple = math.prod(scheme.multiple for scheme in schemes)
-        return bool(growth * largest < 2**15) and total * (multiple & -multiple) < 2**31
+        is_exact = bool(growth * largest < 2**15) and total * (multiple & -multiple) < 2**31
+        return is_exact and setting.memory.widening.allows(*widened(filters, schemes))
 
-    return is_exact
+    return is_usable

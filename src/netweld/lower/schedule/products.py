@@ -24,7 +24,6 @@ _SET_BYTES = 2048
 _FEWEST_FOLDED_STEPS = 16
 # Another kernel for large inputs brings its own weights, so it must be this much faster.
 _WORTH_A_KERNEL = 1.3
-_HUGE_WEIGHT_BYTES = 6 << 20
 
 
 @dataclass(frozen=True)
@@ -149,6 +148,8 @@ def _winograd(setting: Setting, job: Product, choice: Choice) -> Scheduled:
     read, written = (view.shape[-1] * ITEM_BYTES[view.dtype] for view in (job.source, job.output))
     pixel_bytes = read * down.stride * across.stride + written
     band_bytes = setting.typical(band * pixel_bytes) * down.size * across.size
+    if job.zero is not None:
+        setting.memory.widening.spend(*integers.widened(job.weights, choice.schemes))
     kernel = Winograd(
         job.output,
         job.formula,
@@ -173,12 +174,6 @@ def _direct_cycles(problem: Problem, setting: Setting) -> float:
     return plan_direct(setting, problem).cycles
 
 
-def _margin(setting: Setting, job: Product, choice: Choice) -> float:
-    """People quantize for size too, so weights that grow to many megabytes must repay that."""
-    is_huge = job.zero is not None and choice.weight_bytes(setting) > _HUGE_WEIGHT_BYTES
-    return _WORTH_A_KERNEL if is_huge else 1
-
-
 def _family(setting: Setting, job: Product, direct: Problem, plan: Plan) -> dict[int, Scheduled]:
     """The kernels that are worth having, each under the fewest pixels for which it is best."""
     assert isinstance(job.weights, Filters)
@@ -186,7 +181,7 @@ def _family(setting: Setting, job: Product, direct: Problem, plan: Plan) -> dict
     if job.zero is not None:
         job, is_allowed = (
             replace(job, dot=setting.machine.isa.words),
-            integers.exact_schemes(weights),
+            integers.usable_schemes(setting, weights),
         )
     spatial, pixels = _in_space(job), direct.rows
     problem = replace(direct, depth=job.depth, dot=job.dot)
@@ -194,7 +189,7 @@ def _family(setting: Setting, job: Product, direct: Problem, plan: Plan) -> dict
     usual = choose_winograd(setting, *layer)
     family: dict[int, Scheduled] = {}
     costs: Callable[[Setting], float] = partial(_direct_cycles, direct)
-    if usual and setting.mean(pixels, usual.cycles) * _margin(setting, job, usual) < plan.cycles:
+    if usual and setting.mean(pixels, usual.cycles) < plan.cycles:
         fewest = 0 if isinstance(pixels, int) else fewest_pixels(setting, problem, usual.schemes)
         family[fewest], costs = _winograd(setting, spatial, usual), usual.cycles
     if usual and not isinstance(pixels, int):

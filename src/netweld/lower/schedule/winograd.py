@@ -36,6 +36,8 @@ _BANDS = (1, 12, 18, 24, 36, 48, 64)
 _REMOTE_RATE = 2.5
 # Cycles per position and block.
 _INPUT_TRANSFORM, _OUTPUT_TRANSFORM = 3.5, 3.0
+# Integers have no multiply-add, and are widened on the way in and divided on the way out.
+_EXACT_TRANSFORMS = 1.7
 
 
 def _schemes_along(window: Window, exact: bool) -> list[Scheme]:
@@ -60,9 +62,10 @@ def _transforms(setting: Setting, problem: Problem, schemes: Schemes) -> tuple[f
     """The cycles that one input transform and one output transform take, over all channels."""
     inputs = math.ceil(setting.typical(problem.depth) / setting.lanes)
     inputs *= schemes[0].phases * schemes[1].phases
+    positions = _positions(schemes) * (_EXACT_TRANSFORMS if schemes[0].exact else 1)
     return (
-        _positions(schemes) * _INPUT_TRANSFORM * inputs,
-        _positions(schemes) * _OUTPUT_TRANSFORM * setting.typical(problem.blocks),
+        positions * _INPUT_TRANSFORM * inputs,
+        positions * _OUTPUT_TRANSFORM * setting.typical(problem.blocks),
     )
 
 
@@ -103,11 +106,8 @@ class Choice:
             lanes * ITEM_BYTES[dot.total] * self.tile.blocks[0],
         )
 
-    def weight_bytes(self, setting: Setting) -> int:
-        return self._bytes(setting)[0]
-
     def has_large_weights(self, setting: Setting) -> bool:
-        return self.weight_bytes(setting) > setting.machine.l2 // 4
+        return self._bytes(setting)[0] > setting.machine.l2 // 4
 
     def cycles(self, setting: Setting) -> float:
         machine, problem, positions = setting.machine, self.problem, _positions(self.schemes)
