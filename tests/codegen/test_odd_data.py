@@ -169,3 +169,20 @@ def test_suppression_of_equal_flat_and_nan_boxes(native):
     (rows,) = run(b=r.rng.choice(ODD, (1, 99, 4)), s=r.rng.choice(ODD, (1, 2, 99)), least=low)
     assert len(np.unique(rows, axis=0)) == len(rows) > 0
     assert (rows < [1, 2, 99]).all()
+
+
+def test_the_empty_bins_of_a_steady_signal_have_a_phase(native):
+    model = build(
+        "(float[1,N,1] x) => (float[] y, float[] phase)",
+        """y = STFT(x, step, window); a = Gather <axis=3> (y, zero); b = Gather <axis=3> (y, one)
+        slope = Div(b, a); phase = Atan(slope)""",
+        step=i64(20),
+        window=f32(np.hanning(21)[:-1]),
+        zero=i64(0),
+        one=i64(1),
+    )
+    run, x = native(model), np.repeat(r(1, 300, 1), 20, 1)
+    (y, phase), expected = run(x=x), ort_session(model).run(None, {"x": x})
+    assert_agrees(y, expected[0], 1e-5)
+    assert np.isfinite([phase, expected[1]]).all()
+    assert not run(x=x * 0)[0].any()

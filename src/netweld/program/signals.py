@@ -17,7 +17,8 @@ class Fourier(Kernel):
     The real and imaginary `parts` give the first `given` inputs of a row, and the rest are zeros.
     The length is the product of the `stages`, each a radix and how often it is taken, and `roots`
     holds that many roots of unity, as (part, power). For each bin that the output has, the formula
-    and the `stores` get the two parts as their results.
+    and the `stores` get the two parts as their results, and as a third the size of the row's
+    largest input.
     """
 
     parts: tuple[Expr, Expr]
@@ -26,6 +27,11 @@ class Fourier(Kernel):
     roots: View
     width: Size
     stores: Annotated[tuple[tuple[View, Expr], ...], Role.WRITTEN]
+
+    @property
+    def has_level(self) -> bool:
+        """Whether the third result is used."""
+        return any(term.op == "result" and term.number == 2 for term in self.formula.terms())
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from netweld.codegen.code import unravel
 from netweld.codegen.formula import Formula
 from netweld.codegen.function import Function, Point
+from netweld.codegen.kernels.lists import Cells
 from netweld.codegen.values import Int, Value, literal
 from netweld.dims import ceil_div, product
 from netweld.program.signals import Fourier
@@ -88,16 +89,21 @@ def _transform(f: Function, kernel: Fourier, planes: _Planes, width: Int) -> Int
 def emit_fourier(f: Function, kernel: Fourier) -> None:
     (*outer, bins), planes = kernel.output.shape, _Planes(f, kernel)
     rows, given = product(outer), f.size(kernel.given)
+    levels = Cells.scratch(f, kernel.width, "float32")
     stores = [(kernel.output, kernel.formula), *kernel.stores]
     for (task,) in f.tasks([ceil_div(rows, kernel.width)]):
         first, last = f.chunk(task, kernel.width, rows)
         width = last - first
         for column in f.range(0, width):
             row = unravel(first + column, f.sizes(outer))
-            for at in f.range(0, given):
+            level = [literal(0)]
+            for at in f.range(0, given, carry=level):
                 f.fence()
                 parts = [Formula(part).at(f, Point([*row, at], None)) for part in kernel.parts]
                 planes.store(at * width + column, parts)
+                for part in parts if kernel.has_level else ():
+                    level[0] = f.at_least(level[0], f.intrinsic("fabs", part))
+            levels[column] = level[0]
         for at, lanes in f.pieces(
             given * width, f.size(kernel.roots.shape[1]) * width, (f.lanes, 1)
         ):
@@ -106,6 +112,7 @@ def emit_fourier(f: Function, kernel: Fourier) -> None:
         for column in f.range(0, width):
             row = unravel(first + column, f.sizes(outer))
             for at in f.range(0, f.size(bins)):
-                point, parts = Point([*row, at], None), [*planes.load(start + at * width + column)]
+                point = Point([*row, at], None)
+                parts = [*planes.load(start + at * width + column), levels[column]]
                 for view, formula in stores:
                     f.write(view, point, Formula(formula).at(f, point, parts))

@@ -42,6 +42,11 @@ class _Complex(NamedTuple):
     def scaled(self, factor: Expr) -> "_Complex":
         return _Complex(self.real * factor, self.imaginary * factor)
 
+    def never_zero(self, level: Expr) -> "_Complex":
+        """Unless `level` is. The change is far below the rounding error of such a sum."""
+        is_zero = self.real.compare("equal", 0).apply("and", self.imaginary.compare("equal", 0))
+        return _Complex(where(is_zero, level * 2.0**-32, self.real), self.imaginary)
+
     def conjugate(self) -> "_Complex":
         return _Complex(self.real, -self.imaginary)
 
@@ -121,7 +126,7 @@ def _by_chirp(
     inputs: Inputs,
     given: Size,
     output: View,
-    finish: Callable[[_Complex], _Complex],
+    finish: Callable[[_Complex, Expr], _Complex],
 ) -> None:
     context.require(2 ** (_LONGEST_BITS - 1) - length, "its length is too large")
     plan, rows = _power_of_two(maximum(2 * length - 1, 1)), output.shape[:-2]
@@ -138,7 +143,7 @@ def _by_chirp(
     filtered = _BIN.times(_first(response, (*rows, points))).conjugate()
     _transform(context, plan, inputs(shape).times(_first(chirp, shape)), given, spectra, filtered)
     bins = _BIN.conjugate().scaled(constant(1) / points).times(_first(chirp, output.shape[:-1]))
-    _transform(context, plan, _loaded(spectra), points, output, finish(bins))
+    _transform(context, plan, _loaded(spectra), points, output, finish(bins, result(2) / points))
 
 
 def _fourier(
@@ -150,12 +155,16 @@ def _fourier(
     def start(shape: Shape) -> _Complex:
         return inputs(shape).conjugate() if inverse else inputs(shape)
 
-    def finish(bins: _Complex) -> _Complex:
+    def finish(bins: _Complex, level: Expr) -> _Complex:
+        # Vocoders take a phase as atan(imaginary / real), and work only because other runtimes
+        # leave rounding noise in the empty bins, at any length but a power of two.
+        if context.last_bit_counts and not (isinstance(length, int) and length.bit_count() == 1):
+            bins = bins.never_zero(level)
         return bins.conjugate().scaled(constant(1) / length) if inverse else bins
 
     if stages := _small_factors(length):
         first = start((*output.shape[:-2], given))
-        _transform(context, (length, stages), first, given, output, finish(_BIN))
+        _transform(context, (length, stages), first, given, output, finish(_BIN, result(2)))
     else:
         _by_chirp(context, length, start, given, output, finish)
 
