@@ -6,7 +6,7 @@ error, so it is measured on a copy that rounds every tensor.
 """
 
 import bisect
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import closing
 
 import numpy as np
@@ -20,13 +20,14 @@ from netweld.check.engines import onnx_engines
 from netweld.check.samples import Sampler
 from netweld.errors import CheckError, NetweldError
 from netweld.graph.names import defined_values, value_names
-from netweld.graph.query import Array
+from netweld.graph.query import Array, is_op
 from netweld.rewrite.prepare import inline_functions
 
 _TOLERANCE = 1e-2
 # Real inputs may well exceed the check's by this much.
 _HEADROOM = 4
-_CULPRITS_SOUGHT = 3
+# A search loads the model a dozen times for each culprit.
+_CULPRITS_SOUGHT, _MOST_BYTES_SEARCHED = 3, 128 << 20
 
 
 def halved(
@@ -83,24 +84,35 @@ def _search(
     singles: Sequence[ir.Value],
     report: Callable[[str], None],
 ) -> tuple[Verdict, set[str]]:
-    """Keeps the first tensor whose rounding breaks the check, a few times over, and then all."""
-    order = [str(value.name) for value in singles]
-    for _ in range(_CULPRITS_SOUGHT):
-        if (verdict := judged(kept)).status != "failed":
-            return verdict, kept
-        report("Looking for the tensor that loses the answer in float16")
-        rest = [name for name in order if name not in kept]
+    """Keeps more and more in float32, until the check passes."""
+    for attempt in _attempts(judged, kept, singles):
+        if (verdict := judged(attempt)).status != "failed":
+            break
+        report("Float16 loses the answer; keeping more in float32")
+    return verdict, attempt
+
+
+def _attempts(
+    judged: Callable[[Set[str]], Verdict], kept: set[str], singles: Sequence[ir.Value]
+) -> Iterator[set[str]]:
+    yield kept
+    # Small errors add up along a deep model's residual sums.
+    if sums := {str(v.name) for v in singles if is_op(v.producer(), "Add", "Sum")} - kept:
+        kept = kept | sums
+        yield kept
+    weights = {v.name: v.const_value for v in singles if v.const_value and len(v.shape or ()) > 1}
+    rest = [str(value.name) for value in singles if value.name not in kept]
+    is_small = sum(tensor.nbytes for tensor in weights.values()) <= _MOST_BYTES_SEARCHED
+    for _ in range(_CULPRITS_SOUGHT if is_small else 0):
 
         def fails_with(last: int, kept: Set[str] = kept, rest: list[str] = rest) -> bool:
             return judged({*kept, *rest[last + 1 :]}).status == "failed"
 
+        # The first tensor whose rounding breaks the check, while all later ones are kept.
         first = bisect.bisect_left(range(len(rest) - 1), True, key=fails_with)
-        kept = {*kept, *rest[first : first + 1]}
-    if (verdict := judged(kept)).status != "failed":
-        return verdict, kept
-    weights = {v.name for v in singles if v.const_value and len(v.const_value.shape) > 1}
-    kept = kept.union(name for name in order if name not in weights)
-    return judged(kept), kept
+        kept, rest = {*kept, *rest[first : first + 1]}, rest[:first] + rest[first + 1 :]
+        yield kept
+    yield kept.union(name for name in rest if name not in weights)
 
 
 def _out_of_range(
