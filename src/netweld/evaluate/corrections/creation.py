@@ -86,7 +86,19 @@ def pad(
     check_size(shape, x.dtype)
     if not x.ndim or 0 in shape:
         return np.empty(shape, x.dtype) if x.ndim else x
-    return op.reference(x, pads, None if value is None or not value.size else value.item(), axes)
+    filler = None if value is None or not value.size else value.item()
+    if min(amounts, default=0) >= 0:
+        return op.reference(x, pads, filler, axes)
+    # Before onnx 1.24 it cannot crop.
+    widths, kept = [(0, 0)] * x.ndim, [slice(None)] * x.ndim
+    for axis, before, after in zip(padded, amounts, amounts[len(padded) :], strict=False):
+        kept[axis] = slice(max(-before, 0), max(x.shape[axis] + min(after, 0), 0))
+        before = min(max(before, 0), shape[axis])
+        widths[axis] = before, shape[axis] - before - len(range(x.shape[axis])[kept[axis]])
+    if op["mode"] != "constant":
+        return np.pad(x[tuple(kept)], widths, op["mode"])
+    filler = op.get("value", "" if x.dtype.hasobject else 0) if filler is None else filler
+    return np.pad(x[tuple(kept)], widths, constant_values=filler)
 
 
 @prepares("ImageDecoder")

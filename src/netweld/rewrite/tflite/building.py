@@ -73,7 +73,7 @@ def new_constant(
     data: Array, context: Context, *, like: ir.Value | None = None, role: str = "", **fields: Any
 ) -> ir.Value:
     """A constant that stands in for the one it is `like`, or else plays a `role` for the op."""
-    data = np.array(data, order="C", copy=None)
+    data = np.asarray(data, order="C")
     value = context.constant(data, like.name if like else f"{context.node.name}/{role}")
     buffer = Buffer(data.reshape(-1).view(np.uint8))
     if like is not None:
