@@ -129,3 +129,13 @@ def test_the_command_may_keep_the_interface(cli, tmp_path):
     assert result.stat().st_size < 0.55 * source.stat().st_size
     feeds = {"x": r(2, 64)}
     assert measure.error(run_ort(result, feeds), run_ort(model, feeds)) <= 1e-2
+
+
+def test_an_output_that_is_read_again_has_both_types():
+    body = "s = Mul(x, x); z = Add(s, x); y = MatMul(x, w); u = Pow(y, two)"
+    outputs = "float[n,64] y, float[n,64] z, float[n,64] u"
+    model = build(f"(float[n,64] x) => ({outputs})", body, w=W, two=f32(2))
+    half = slim(model, dtype="fp16")
+    assert [value.name for value in half.graph.output] == ["y", "z", "u"]
+    assert half.graph.output[0].type.tensor_type.elem_type == HALF
+    assert_close(model, half, {"x": r(2, 64)})

@@ -89,9 +89,9 @@ def _as_input(
         name=name, type=ir.TensorType(dtype) if dtype else value.type, shape=value.shape
     )
     if dtype not in (None, own):
-        cast = ir.node("Cast", [source], {"to": int(own)}, name=names.fresh(f"{name}_cast"))
+        cast = ir.node("Cast", [source], {"to": int(own)})
         read = cast.outputs[0]
-        read.name, read.type, read.shape = cast.name, value.type, value.shape
+        read.name, read.type, read.shape = names.fresh(name), value.type, value.shape
         edit.prepend(graph, cast)
     edit.redirect_readers(value, read)
     graph.outputs[:] = [source if each is value else each for each in graph.outputs]
@@ -105,8 +105,7 @@ def _cast_output(graph: ir.Graph, index: int, dtype: ir.DataType | None, names: 
     assert dtype is not None
     name, value.name = value.name, names.fresh(str(value.name))
     result = ir.Value(name=name, type=ir.TensorType(dtype), shape=value.shape)
-    cast_name = names.fresh(f"{name}_cast")
-    graph.append(ir.node("Cast", [value], {"to": int(dtype)}, outputs=[result], name=cast_name))
+    graph.append(ir.node("Cast", [value], {"to": int(dtype)}, outputs=[result]))
     graph.outputs[index] = result
 
 

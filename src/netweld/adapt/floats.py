@@ -135,7 +135,7 @@ def _half_parameters(op_type: str, opset: int) -> tuple[list[str], list[str]]:
 def _cast(value: ir.Value, dtype: ir.DataType, graph: ir.Graph, names: Names) -> ir.Value:
     name = names.fresh(f"{value.name}_{'fp16' if dtype == HALF else 'fp32'}")
     result = ir.Value(name=name, type=ir.TensorType(dtype), shape=value.shape)
-    cast = ir.node("Cast", [value], {"to": int(dtype)}, outputs=[result], name=name)
+    cast = ir.node("Cast", [value], {"to": int(dtype)}, outputs=[result])
     if (producer := value.producer()) is not None:
         graph.insert_after(producer, cast)
     else:

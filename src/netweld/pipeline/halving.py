@@ -129,7 +129,7 @@ def _out_of_range(
         size = ir.node("Abs", [values[name]])
         peak = ir.node("ReduceMax", size.outputs, {"keepdims": 0})
         for node in (size, peak):
-            node.name = node.outputs[0].name = names.fresh("peak")
+            node.outputs[0].name = names.fresh("peak")
         peak.outputs[0].type = ir.TensorType(floats.SINGLE)
         # Beside its tensor, which can then be freed.
         if producer := values[name].producer():
