@@ -2,9 +2,9 @@
 
 import ctypes
 
-from netweld.codegen.code import Code
+from netweld.codegen.builder.code import Code
+from netweld.codegen.builder.values import Value
 from netweld.codegen.target import compile_object
-from netweld.codegen.values import Value
 from netweld.runtime.host import runnable_isa
 from netweld.runtime.native import LoadedCode
 

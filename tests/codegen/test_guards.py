@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import netweld
-from netweld.codegen.vector import VectorCode
+from netweld.codegen.builder.vector import VectorCode
 from tests.cases.building import build
 from tests.codegen.guards import guarded
 

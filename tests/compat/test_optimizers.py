@@ -8,7 +8,8 @@ import pytest
 
 from netweld import NetweldError
 from netweld.compat import peer_options, simplify, slim
-from netweld.rewrite import Replacement, all_rules, registry, rule
+from netweld.rewrite import Replacement, all_rules, rule
+from netweld.rewrite.engine import registry
 from tests.cases.building import BN, Data, build, count
 from tests.oracle import assert_agrees, run_ort
 

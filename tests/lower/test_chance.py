@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import netweld
-from netweld.codegen.function import Function
-from netweld.codegen.random import threefry
+from netweld.codegen.builder.function import Function
+from netweld.codegen.builder.values import Value
+from netweld.codegen.formulas.random import threefry
 from netweld.codegen.target import compile_object
-from netweld.codegen.values import Value
 from netweld.runtime import host
 from netweld.runtime.native import LoadedCode
 from tests.cases.building import build, f32

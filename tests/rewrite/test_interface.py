@@ -11,8 +11,8 @@ from onnx import TensorProto, helper, numpy_helper
 import netweld
 from netweld import formats
 from netweld.pipeline.optimize import Options, optimize
-from netweld.rewrite import prepare
-from netweld.rewrite.storage import Storage
+from netweld.rewrite.engine import prepare
+from netweld.rewrite.engine.storage import Storage
 from tests.cases.building import f32, i64
 from tests.oracle import assert_agrees, run_ort
 from tests.rewrite.checks import becomes, model_of, r, verified

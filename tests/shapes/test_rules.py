@@ -7,7 +7,7 @@ import pytest
 from netweld import dims, formats
 from netweld.errors import ModelError
 from netweld.shapes import infer
-from netweld.shapes.symbols import MAX_FORMULA_WEIGHT
+from netweld.shapes.sizes.symbols import MAX_FORMULA_WEIGHT
 from tests.cases.building import I64_MAX, I64_MIN, build, f32, i64
 from tests.cases.traps import TRAPS
 from tests.shapes.checking import Inferred, check_against_ort

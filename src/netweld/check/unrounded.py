@@ -17,7 +17,7 @@ from netweld.graph import edit
 from netweld.graph.names import value_names
 from netweld.graph.query import constant_array, is_op, operands
 from netweld.rewrite import all_rules, rewrite
-from netweld.rewrite.upgrade import upgrade_opset
+from netweld.rewrite.opsets.upgrade import upgrade_opset
 
 _QUANTIZING = re.compile(r"Quantize|QLinear|QGemm|QAttention|Integer|NBits")
 _STEPS = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16, ir.DataType.UINT16)

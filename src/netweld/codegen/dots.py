@@ -2,8 +2,8 @@
 
 from functools import reduce
 
-from netweld.codegen.values import Value, literal
-from netweld.codegen.vector import VectorCode
+from netweld.codegen.builder.values import Value, literal
+from netweld.codegen.builder.vector import VectorCode
 from netweld.program.dots import PMADDWD, Dot
 
 # By name and lanes: the feature that has it, and LLVM's name for it.

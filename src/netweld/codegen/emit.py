@@ -5,8 +5,9 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from netweld.codegen.builder.function import Address, Function
 from netweld.codegen.forms import form_of
-from netweld.codegen.function import Address, Function
+from netweld.codegen.formulas.random import emit_draw
 from netweld.codegen.kernels.attention import emit_attend_few, emit_attend_many
 from netweld.codegen.kernels.chain import emit_chain
 from netweld.codegen.kernels.distinct import emit_distinct
@@ -22,7 +23,6 @@ from netweld.codegen.kernels.selection import emit_compact, emit_select
 from netweld.codegen.kernels.sliding import emit_sliding
 from netweld.codegen.kernels.suppression import emit_suppress
 from netweld.codegen.kernels.winograd import emit_winograd
-from netweld.codegen.random import emit_draw
 from netweld.dims import Size
 from netweld.program import attention, kernels, matrices, sampling, selection, signals
 from netweld.program.machine import Isa

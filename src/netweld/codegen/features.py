@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 
-from netweld.codegen.values import Value, literal
-from netweld.codegen.vector import VectorCode
+from netweld.codegen.builder.values import Value, literal
+from netweld.codegen.builder.vector import VectorCode
 from netweld.program.machine import CPUID_BITS, HWCAP_BITS, SAVED_STATE, VECTOR_ISAS, Isa
 
 ABLE_SYMBOL = "netweld_cpu_is_able"

@@ -1,7 +1,7 @@
 """A loop of nothing but independent multiply-adds, to measure a core's peak with."""
 
-from netweld.codegen.values import Value
-from netweld.codegen.vector import VectorCode
+from netweld.codegen.builder.values import Value
+from netweld.codegen.builder.vector import VectorCode
 from netweld.program.machine import Isa
 
 PEAK_SYMBOL = "netweld_peak"

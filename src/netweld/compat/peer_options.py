@@ -109,7 +109,7 @@ _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
 
 def rules_to_skip(passes: Iterable[str]) -> tuple[str, ...]:
     """Each name is a peer's pass or one of netweld's rules."""
-    from netweld.rewrite.registry import load_rules
+    from netweld.rewrite.engine.registry import load_rules
 
     rules = load_rules(tflite=False)
     skipped: set[str] = set()

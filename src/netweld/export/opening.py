@@ -2,10 +2,10 @@
 
 from enum import IntEnum
 
+from netweld.codegen.builder.values import Int, Value, literal
 from netweld.codegen.features import ABLE_SYMBOL
 from netweld.codegen.runtime.routine import NULL, Module, Routine
 from netweld.codegen.runtime.systems import system
-from netweld.codegen.values import Int, Value, literal
 from netweld.export.status import Error
 from netweld.export.weights import CHECKSUM_WORD, HEADER_BYTES, KIND_BYTES
 from netweld.program.checksum import MULTIPLIER

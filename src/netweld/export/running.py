@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from netweld.codegen.builder.values import Condition, Int, Value, literal
 from netweld.codegen.runtime.routine import NULL, Module, Routine, address_of
 from netweld.codegen.runtime.systems import system
-from netweld.codegen.values import Condition, Int, Value, literal
 from netweld.export.library import Library, Tensor
 from netweld.export.opening import Model, take_team
 from netweld.export.status import Error

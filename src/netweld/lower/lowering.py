@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from netweld.dims import symbol_name
-from netweld.lower.batches import split_batch
-from netweld.lower.context import Context
-from netweld.lower.control import TRIPS, finished
-from netweld.lower.crossings import departure, take_inputs
-from netweld.lower.link import Linker
-from netweld.lower.memory import Memory
+from netweld.lower.nodes.batches import split_batch
+from netweld.lower.nodes.context import Context
+from netweld.lower.nodes.control import TRIPS, finished
+from netweld.lower.nodes.crossings import departure, take_inputs
+from netweld.lower.nodes.walk import walk
+from netweld.lower.passes.link import Linker
 from netweld.lower.quantized.codes import keep_codes
 from netweld.lower.schedule.setting import Setting
-from netweld.lower.walk import walk
+from netweld.lower.tensors.memory import Memory
 from netweld.program.machine import Machine
 from netweld.program.program import Program
 from netweld.program.weights import Pack, Weights

@@ -7,8 +7,8 @@ import onnx
 
 import netweld.lower.ops  # noqa: F401  (fills the registry)
 from netweld.expand import EXPANSIONS
-from netweld.lower.bodies import EXPANDED
-from netweld.lower.registry import LOWERINGS
+from netweld.lower.nodes.bodies import EXPANDED
+from netweld.lower.nodes.registry import LOWERINGS
 
 _HEADING = "## Every op\n"
 _SEQUENCE_OPS = (

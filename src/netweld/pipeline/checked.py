@@ -11,7 +11,7 @@ from netweld.check.comparison import Comparison, Verdict
 from netweld.pipeline.halving import within_half
 from netweld.pipeline.job import Job, Report
 from netweld.pipeline.optimize import Result
-from netweld.rewrite.interface import freeze_overridable
+from netweld.rewrite.engine.interface import freeze_overridable
 
 
 def verify(job: Job, result: Result, report: Report = lambda _: None) -> Verdict:

@@ -11,7 +11,7 @@ from netweld import dims, shapes
 from netweld.errors import NetweldError
 from netweld.graph.query import attribute, constant_tensor, graphs_within, is_op, subgraphs
 from netweld.pipeline.shapes import inference_of
-from netweld.rewrite.prepare import inline_functions
+from netweld.rewrite.engine.prepare import inline_functions
 
 Shape = tuple[int, ...]
 Operand = Callable[[int], Shape]

@@ -14,19 +14,19 @@ from netweld.codegen.target import compile_object
 from netweld.errors import UnsupportedError
 from netweld.formats.onnx.stand_ins import map_types
 from netweld.lower.lowering import lower
-from netweld.lower.refusal import completed
+from netweld.lower.nodes.refusal import completed
 from netweld.pipeline.compilers import compile_modules
 from netweld.program.machine import Machine, generic_isa
 from netweld.program.program import Program
 from netweld.program.script import Interface, Operator, Signature
 from netweld.program.weights import Pack, Weights
 from netweld.rewrite import rewrite
-from netweld.rewrite.interface import overridable_initializers
+from netweld.rewrite.engine.interface import overridable_initializers
 from netweld.runtime.executable import Artifact
 from netweld.runtime.numpy_steps import HostFunction
 from netweld.runtime.variants import Variant
-from netweld.shapes.namesakes import namesakes, set_apart, strangers
-from netweld.shapes.scope import standard_opsets
+from netweld.shapes.nodes.scope import standard_opsets
+from netweld.shapes.sizes.namesakes import namesakes, set_apart, strangers
 
 
 def _type_name(declared: ir.TypeProtocol | None, inferred: str | None) -> str:

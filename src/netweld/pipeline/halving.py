@@ -21,7 +21,7 @@ from netweld.check.samples import Sampler
 from netweld.errors import CheckError, NetweldError
 from netweld.graph.names import defined_values, value_names
 from netweld.graph.query import Array, is_op
-from netweld.rewrite.prepare import inline_functions
+from netweld.rewrite.engine.prepare import inline_functions
 
 _TOLERANCE = 1e-2
 # Real inputs may well exceed the check's by this much.

@@ -15,7 +15,7 @@ from netweld.formats.onnx.write import WANTS_DATA_FILE
 from netweld.graph.query import Array
 from netweld.pipeline.halving import halved
 from netweld.pipeline.optimize import Options, Result, optimize_model
-from netweld.rewrite.prepare import inline_functions
+from netweld.rewrite.engine.prepare import inline_functions
 from netweld.shapes.inputs import with_own_dims
 from netweld.shapes.notes import annotate
 

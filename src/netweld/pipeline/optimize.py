@@ -14,14 +14,14 @@ from netweld.formats.tflite.records import file_record, is_flatbuffer_graph
 from netweld.graph.query import graphs_within, is_op
 from netweld.rewrite import DEFAULT_FOLD_LIMIT, Applied, NearMiss, rewrite
 from netweld.rewrite.circle2circle import CIRCLE_ONLY
-from netweld.rewrite.driver import Progress
-from netweld.rewrite.interface import (
+from netweld.rewrite.engine.driver import Progress
+from netweld.rewrite.engine.interface import (
     freeze_overridable,
     mentioned_values_pinned,
     overridable_initializers,
     refresh_notes,
 )
-from netweld.rewrite.upgrade import upgrade_opset
+from netweld.rewrite.opsets.upgrade import upgrade_opset
 
 
 @dataclass(frozen=True)

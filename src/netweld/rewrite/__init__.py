@@ -1,9 +1,9 @@
 """Rewrites that keep a model's answer: one worklist driver, and rules by family."""
 
-from netweld.rewrite.context import DEFAULT_FOLD_LIMIT, Context
-from netweld.rewrite.driver import rewrite
-from netweld.rewrite.log import Applied, Log, NearMiss
-from netweld.rewrite.registry import (
+from netweld.rewrite.engine.context import DEFAULT_FOLD_LIMIT, Context
+from netweld.rewrite.engine.driver import rewrite
+from netweld.rewrite.engine.log import Applied, Log, NearMiss
+from netweld.rewrite.engine.registry import (
     Declined,
     Outcome,
     Replacement,

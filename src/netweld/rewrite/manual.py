@@ -4,7 +4,7 @@ import inspect
 import itertools
 import sys
 
-from netweld.rewrite.registry import ANY_DOMAIN, Rule, all_rules
+from netweld.rewrite.engine.registry import ANY_DOMAIN, Rule, all_rules
 
 _INTRODUCTION = """\
 # Rewrite rules

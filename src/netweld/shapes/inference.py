@@ -12,9 +12,9 @@ from netweld.dims import Constraint, Size
 from netweld.errors import ModelError
 from netweld.graph.query import captured_values, graphs_within
 from netweld.shapes.facts import Fact, Items
-from netweld.shapes.knowledge import Knowledge
-from netweld.shapes.scope import Budget, Scope, standard_opsets
-from netweld.shapes.symbols import Symbols
+from netweld.shapes.nodes.scope import Budget, Scope, standard_opsets
+from netweld.shapes.sizes.knowledge import Knowledge
+from netweld.shapes.sizes.symbols import Symbols
 from netweld.shapes.walk import visit
 
 MayAssume = Callable[[Constraint], bool]

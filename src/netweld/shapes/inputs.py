@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from netweld.errors import InputError
 from netweld.graph.edit import set_dims
-from netweld.shapes.symbols import real_name
+from netweld.shapes.sizes.symbols import real_name
 
 InputShapes = Mapping[str, Sequence[int | str | None]]
 

@@ -10,11 +10,11 @@ from netweld.expand import Call, Expansion, Operand, Undetermined, expansion_of
 from netweld.graph.opsets import opset_of
 from netweld.graph.query import describe, graphs_within, is_standard, node_name, subgraphs
 from netweld.shapes.facts import Fact
-from netweld.shapes.fallback import infer_with_onnx
-from netweld.shapes.registry import RULES
-from netweld.shapes.scope import Scope, Unknown, standard_opsets
-from netweld.shapes.signatures import signature
-from netweld.shapes.site import Site
+from netweld.shapes.nodes.fallback import infer_with_onnx
+from netweld.shapes.nodes.registry import RULES
+from netweld.shapes.nodes.scope import Scope, Unknown, standard_opsets
+from netweld.shapes.nodes.signatures import signature
+from netweld.shapes.nodes.site import Site
 
 
 def run(scope: Scope, nodes: Iterable[ir.Node]) -> None:

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from netweld.codegen.function import Function
+from netweld.codegen.builder.function import Function
+from netweld.codegen.builder.values import Int
 from netweld.codegen.kernels.gemm import emit_gemm_band
 from netweld.codegen.kernels.movement import emit_map_band, emit_shuffle_band
 from netweld.codegen.kernels.reduce import emit_reduce_band
 from netweld.codegen.kernels.sliding import emit_sliding_band
-from netweld.codegen.values import Int
 from netweld.dims import ceil_div
 from netweld.program.kernels import Chain, Gemm, Kernel, Map, Reduce, Shuffle, Sliding
 

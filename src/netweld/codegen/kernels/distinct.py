@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from netweld.codegen.formula import cast
-from netweld.codegen.function import Function, Point
+from netweld.codegen.builder.function import Function, Point
+from netweld.codegen.builder.values import Int, Value, literal
+from netweld.codegen.formulas.formula import cast
 from netweld.codegen.kernels.lists import Cells, Heap, sort_by_upper_half
 from netweld.codegen.kernels.selection import LOWER_HALF, sort_key
-from netweld.codegen.values import Int, Value, literal
 from netweld.program.selection import Distinct
 from netweld.program.view import View
 

@@ -6,11 +6,11 @@ A task's rows are interleaved in scratch memory, so even the first stage works o
 import cmath
 from collections.abc import Iterator, Sequence
 
-from netweld.codegen.code import unravel
-from netweld.codegen.formula import Formula
-from netweld.codegen.function import Function, Point
+from netweld.codegen.builder.code import unravel
+from netweld.codegen.builder.function import Function, Point
+from netweld.codegen.builder.values import Int, Value, literal
+from netweld.codegen.formulas.formula import Formula
 from netweld.codegen.kernels.lists import Cells
-from netweld.codegen.values import Int, Value, literal
 from netweld.dims import ceil_div, product
 from netweld.program.signals import Fourier
 

@@ -5,9 +5,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from netweld.codegen.code import unravel
-from netweld.codegen.formula import Epilogue, Formula
-from netweld.codegen.function import Function, Point
+from netweld.codegen.builder.code import unravel
+from netweld.codegen.builder.function import Function, Point
+from netweld.codegen.builder.values import Int, Value
+from netweld.codegen.formulas.formula import Epilogue, Formula
 from netweld.codegen.kernels.microkernel import (
     Panel,
     fetching_next,
@@ -18,7 +19,6 @@ from netweld.codegen.kernels.microkernel import (
 )
 from netweld.codegen.kernels.split import SplitSources
 from netweld.codegen.kernels.taps import Taps
-from netweld.codegen.values import Int, Value
 from netweld.dims import ceil_div, product
 from netweld.program.kernels import Gemm
 from netweld.program.view import block_stride

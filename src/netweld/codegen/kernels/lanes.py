@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from netweld.codegen.values import Value
-from netweld.codegen.vector import VectorCode
+from netweld.codegen.builder.values import Value
+from netweld.codegen.builder.vector import VectorCode
 
 
 def _bits(f: VectorCode) -> list[int]:

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from netweld.codegen.function import Function, Point
-from netweld.codegen.values import Int, Value
+from netweld.codegen.builder.function import Function, Point
+from netweld.codegen.builder.values import Int, Value
 from netweld.dims import Size
 from netweld.program.view import View
 

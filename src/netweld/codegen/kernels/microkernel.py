@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from netweld.codegen.builder.function import Function
+from netweld.codegen.builder.values import Int, Value
 from netweld.codegen.dots import accumulate, load_weights, word_type
-from netweld.codegen.function import Function
-from netweld.codegen.values import Int, Value
 from netweld.program.arrays import LINE_BYTES
 from netweld.program.dots import FMA, Dot
 from netweld.program.view import ITEM_BYTES

@@ -1,9 +1,9 @@
 """The steps of a recurrent layer. A task takes a few sequences from their start to their end."""
 
-from netweld.codegen.formula import Formula
-from netweld.codegen.function import Function, Point
+from netweld.codegen.builder.function import Function, Point
+from netweld.codegen.builder.values import Int
+from netweld.codegen.formulas.formula import Formula
 from netweld.codegen.kernels.microkernel import Panel, multiply
-from netweld.codegen.values import Int
 from netweld.dims import ceil_div
 from netweld.program.kernels import Gates, Recurrence
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from netweld.codegen.formula import OPERATIONS, Epilogue, Formula
-from netweld.codegen.function import Function, Point
-from netweld.codegen.values import UNSIGNED, Int, Value
+from netweld.codegen.builder.function import Function, Point
+from netweld.codegen.builder.values import UNSIGNED, Int, Value
+from netweld.codegen.formulas.formula import OPERATIONS, Epilogue, Formula
 from netweld.program.kernels import Pass, Reduce
 from netweld.program.view import ITEM_BYTES
 

@@ -4,9 +4,9 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from netweld.codegen.formula import OPERATIONS, Epilogue, Formula, cast
-from netweld.codegen.function import Function, Point
-from netweld.codegen.values import Int, Value, literal
+from netweld.codegen.builder.function import Function, Point
+from netweld.codegen.builder.values import Int, Value, literal
+from netweld.codegen.formulas.formula import OPERATIONS, Epilogue, Formula, cast
 from netweld.dims import ceil_div
 from netweld.program.sampling import Bins, Regions
 

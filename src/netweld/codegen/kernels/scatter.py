@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from netweld.codegen.formula import OPERATIONS, Formula
-from netweld.codegen.function import Function, Point
+from netweld.codegen.builder.function import Function, Point
+from netweld.codegen.formulas.formula import OPERATIONS, Formula
 from netweld.program.sampling import Scatter
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from netweld.codegen.formula import Formula, cast
-from netweld.codegen.function import Function, Point
+from netweld.codegen.builder.function import Function, Point
+from netweld.codegen.builder.values import Int, Value
+from netweld.codegen.formulas.formula import Formula, cast
 from netweld.codegen.kernels.lists import Cells, Heap, hits, sort_by_upper_half
-from netweld.codegen.values import Int, Value
 from netweld.dims import minimum
 from netweld.program.selection import Compact, Select
 from netweld.program.view import View

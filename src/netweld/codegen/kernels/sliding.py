@@ -6,11 +6,11 @@ window and goes into every output that sees it. Rows in the padding are skipped.
 
 from collections.abc import Sequence
 
-from netweld.codegen.formula import Epilogue
-from netweld.codegen.function import Function, Point
+from netweld.codegen.builder.function import Function, Point
+from netweld.codegen.builder.values import Int, Value
+from netweld.codegen.formulas.formula import Epilogue
 from netweld.codegen.kernels.microkernel import per_line
 from netweld.codegen.kernels.reduce import neutral
-from netweld.codegen.values import Int, Value
 from netweld.dims import ceil_div
 from netweld.program.kernels import UNROLLED_TAPS, Sliding
 

@@ -9,11 +9,11 @@ After a Relu that is a few units in a hundred.
 import math
 from collections.abc import Sequence
 
+from netweld.codegen.builder.function import Function
+from netweld.codegen.builder.values import Int, Value, literal, type_name
 from netweld.codegen.dots import accumulate, load_weights, pair_sums
-from netweld.codegen.function import Function
 from netweld.codegen.kernels.microkernel import Panel
 from netweld.codegen.kernels.taps import Tap, Taps
-from netweld.codegen.values import Int, Value, literal, type_name
 from netweld.dims import ceil_div
 from netweld.program.arrays import LINE_BYTES
 from netweld.program.dots import PMADDWD, SPLIT_CHANNELS, SPLIT_ROWS

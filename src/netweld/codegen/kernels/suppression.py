@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from netweld.codegen.formula import Formula
-from netweld.codegen.function import Function, Point
+from netweld.codegen.builder.function import Function, Point
+from netweld.codegen.builder.values import Int, Value, literal
+from netweld.codegen.formulas.formula import Formula
 from netweld.codegen.kernels.lists import Cells, Heap, hits, lane_bits
 from netweld.codegen.kernels.selection import Ranking
-from netweld.codegen.values import Int, Value, literal
 from netweld.program.selection import Suppress
 
 _SCALAR = Point([], None)

@@ -7,10 +7,10 @@ pixel of a tile has its own pointer, which turns to zero points while a tap is i
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from netweld.codegen.code import unravel
-from netweld.codegen.formula import scalar_value
-from netweld.codegen.function import Function, Point
-from netweld.codegen.values import Int, Value
+from netweld.codegen.builder.code import unravel
+from netweld.codegen.builder.function import Function, Point
+from netweld.codegen.builder.values import Int, Value
+from netweld.codegen.formulas.formula import scalar_value
 from netweld.program.kernels import Gemm
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from netweld.codegen.values import Value
-from netweld.codegen.vector import VectorCode
+from netweld.codegen.builder.values import Value
+from netweld.codegen.builder.vector import VectorCode
 from netweld.program.winograd import Scheme, transforms
 
 

@@ -8,9 +8,11 @@ import itertools
 import math
 from functools import reduce
 
-from netweld.codegen.code import unravel
-from netweld.codegen.formula import Epilogue, scalar_value
-from netweld.codegen.function import Function, Point
+from netweld.codegen.builder.code import unravel
+from netweld.codegen.builder.function import Function, Point
+from netweld.codegen.builder.values import Condition, Int, Value
+from netweld.codegen.formulas.formula import Epilogue, scalar_value
+from netweld.codegen.formulas.quantized import centred
 from netweld.codegen.kernels.microkernel import (
     Panel,
     fetching_next,
@@ -20,8 +22,6 @@ from netweld.codegen.kernels.microkernel import (
 )
 from netweld.codegen.kernels.reduce import neutral
 from netweld.codegen.kernels.transforms import exact_quotient, transform_inputs, transform_outputs
-from netweld.codegen.quantized import centred
-from netweld.codegen.values import Condition, Int, Value
 from netweld.dims import ceil_div, product
 from netweld.program.kernels import Winograd
 from netweld.program.view import View

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from netweld.codegen.builder.values import Value
 from netweld.codegen.runtime.routine import NULL, Module, Routine
 from netweld.codegen.runtime.systems import system
-from netweld.codegen.values import Value
 from netweld.program.script import Holder, Slot, Status
 
 # A frame is in excess after so many runs that each needed under a quarter of it, less the slack.

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from netweld.codegen.values import Condition, Index, Int, Value, literal, type_name
-from netweld.codegen.vector import VectorCode
+from netweld.codegen.builder.values import Condition, Index, Int, Value, literal, type_name
+from netweld.codegen.builder.vector import VectorCode
 from netweld.program.machine import Isa
 
 NULL = Value("null", "pointer")

@@ -7,10 +7,10 @@ worker that is asleep or descheduled delays nobody.
 
 from enum import IntEnum
 
+from netweld.codegen.builder.values import Index, Int, Value, literal
 from netweld.codegen.runtime.routine import NULL, Module, Routine, address_of
 from netweld.codegen.runtime.systems import system
 from netweld.codegen.runtime.systems.shim import LOCK_WORDS
-from netweld.codegen.values import Index, Int, Value, literal
 
 # A waiting thread offers its core to others now and then; a worker sleeps after about 1 ms.
 _SPINS_PER_YIELD, _SPINS_BEFORE_SLEEP = 1024, 32768

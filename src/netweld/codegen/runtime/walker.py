@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
+from netweld.codegen.builder.values import Index, Int, Value
 from netweld.codegen.runtime.routine import Module, Routine
-from netweld.codegen.values import Index, Int, Value
 from netweld.program.script import (
     INSTRUCTION_WORDS,
     NO_TEAM,

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from functools import singledispatchmethod
 
+from netweld.codegen.builder.function import Address
 from netweld.codegen.emit import Emitter, Invocation
-from netweld.codegen.function import Address
 from netweld.codegen.script.arena import in_whole_lines, plan_arena
 from netweld.codegen.script.writer import Writer
 from netweld.dims import Size, evaluate, symbol_name, symbols

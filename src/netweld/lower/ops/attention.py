@@ -7,10 +7,10 @@ import onnx_ir as ir
 
 from netweld.graph.marks import PLAIN_SOFTMAX
 from netweld.graph.query import attribute, input_at
-from netweld.lower.context import Context, need, static
-from netweld.lower.inlining import inlined
-from netweld.lower.operands import is_read, with_rank
-from netweld.lower.registry import lowers
+from netweld.lower.nodes.context import Context, need, static
+from netweld.lower.nodes.registry import lowers
+from netweld.lower.operands.elementwise import is_read, with_rank
+from netweld.lower.operands.inlining import inlined
 from netweld.lower.schedule.attention import Attending
 from netweld.program.attention import Heads, Reach
 from netweld.program.expression import Expr, constant, load, result, where

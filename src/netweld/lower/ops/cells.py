@@ -7,7 +7,7 @@ from functools import partial
 import onnx_ir as ir
 
 from netweld.graph.query import Array, attribute
-from netweld.lower.context import need
+from netweld.lower.nodes.context import need
 from netweld.lower.ops.elementwise import elu, hard_sigmoid, leaky_relu, sigmoid, softplus
 from netweld.lower.schedule.packing import Filters
 from netweld.lower.schedule.recurrence import Recalling

@@ -6,10 +6,10 @@ import onnx_ir as ir
 
 from netweld.dims import minimum
 from netweld.graph.query import attribute
-from netweld.lower.context import Context, need
+from netweld.lower.nodes.context import Context, need
+from netweld.lower.nodes.registry import lowers
 from netweld.lower.ops.reduction import collapsed, finite_or_zero
 from netweld.lower.ops.scanning import accumulated
-from netweld.lower.registry import lowers
 from netweld.lower.schedule.indexed import Settled
 from netweld.program.expression import Expr, load, result
 from netweld.program.kernels import Pass

@@ -8,16 +8,16 @@ import onnx_ir as ir
 
 from netweld.dims import Size, product
 from netweld.graph.query import Array, attribute, constant_array, input_at
-from netweld.lower.channels import MAX_CHANNELS, Channels, Pick
-from netweld.lower.context import Context, NoKernel, need, static
-from netweld.lower.layers import Layer, layer_of, leave_room
-from netweld.lower.operands import operand, per_channel
+from netweld.lower.nodes.context import Context, NoKernel, need, static
+from netweld.lower.nodes.registry import lowers
+from netweld.lower.operands.elementwise import operand, per_channel
+from netweld.lower.operands.layers import Layer, layer_of, leave_room
+from netweld.lower.operands.windows import geometry
 from netweld.lower.ops.padding import padded_with
-from netweld.lower.registry import lowers
 from netweld.lower.schedule.convolution import Convolution, Phase
 from netweld.lower.schedule.integers import largest_sum, recoded
 from netweld.lower.schedule.packing import Filters
-from netweld.lower.windows import geometry
+from netweld.lower.tensors.channels import MAX_CHANNELS, Channels, Pick
 from netweld.program.expression import constant, load
 from netweld.program.kernels import Window
 from netweld.program.view import Shape, View

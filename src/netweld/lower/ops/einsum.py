@@ -8,11 +8,11 @@ import onnx_ir as ir
 
 from netweld.dims import Size, product
 from netweld.graph.query import Array, attribute, constant_array
-from netweld.lower.context import Context, need, static
-from netweld.lower.operands import operand, output_for
+from netweld.lower.nodes.context import Context, need, static
+from netweld.lower.nodes.registry import lowers
+from netweld.lower.operands.elementwise import operand, output_for
 from netweld.lower.ops.matmul import as_left_operand, times_constant, times_tensor
 from netweld.lower.ops.reduction import collapsed
-from netweld.lower.registry import lowers
 from netweld.lower.schedule.packing import Filters
 from netweld.program.expression import load, result
 from netweld.program.kernels import Pass

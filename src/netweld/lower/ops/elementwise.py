@@ -9,9 +9,9 @@ import numpy as np
 import onnx_ir as ir
 
 from netweld.graph.query import attribute, input_at
-from netweld.lower.context import Context, need
-from netweld.lower.operands import is_read, operand, output_for, source
-from netweld.lower.registry import lowers
+from netweld.lower.nodes.context import Context, need
+from netweld.lower.nodes.registry import lowers
+from netweld.lower.operands.elementwise import is_read, operand, output_for, source
 from netweld.lower.schedule.loops import OwnLoop
 from netweld.program.expression import Expr, Operand, constant, where
 

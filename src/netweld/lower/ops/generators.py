@@ -5,10 +5,10 @@ import math
 import onnx_ir as ir
 
 from netweld.graph.query import attribute
-from netweld.lower.context import Context, need
-from netweld.lower.operands import scalar
+from netweld.lower.nodes.context import Context, need
+from netweld.lower.nodes.registry import lowers
+from netweld.lower.operands.elementwise import scalar
 from netweld.lower.ops.reduction import normal_axes
-from netweld.lower.registry import lowers
 from netweld.program.expression import constant, load, where
 
 _WINDOWS = {

@@ -4,11 +4,11 @@ import numpy as np
 import onnx_ir as ir
 
 from netweld.graph.query import attribute, constant_array, is_op, operands
-from netweld.lower.context import Context, Opaque, need, static
-from netweld.lower.operands import operand, per_channel
+from netweld.lower.nodes.context import Context, Opaque, need, static
+from netweld.lower.nodes.registry import lowers
+from netweld.lower.operands.elementwise import operand, per_channel
 from netweld.lower.ops.normalization import inverse_root, normalized, standardized
 from netweld.lower.ops.reduction import count_of, emit_passes
-from netweld.lower.registry import lowers
 from netweld.program.expression import Expr, load, result
 from netweld.program.kernels import Pass
 from netweld.program.view import View

@@ -6,13 +6,13 @@ import onnx_ir as ir
 
 from netweld.dims import Size, maximum, minimum, product
 from netweld.graph.query import attribute, constant_array, input_at
-from netweld.lower.channels import MAX_CHANNELS, channels_of
-from netweld.lower.context import Context, need, static
-from netweld.lower.operands import operand, source
+from netweld.lower.nodes.context import Context, need, static
+from netweld.lower.nodes.registry import lowers
+from netweld.lower.operands.elementwise import operand, source
 from netweld.lower.ops.matrices import from_matrix
 from netweld.lower.ops.reduction import normal_axes
 from netweld.lower.ops.slicing import sliced
-from netweld.lower.registry import lowers
+from netweld.lower.tensors.channels import MAX_CHANNELS, channels_of
 from netweld.program.expression import Expr, checked, constant, load, take, where
 from netweld.program.view import Shape, View, replaced
 

@@ -7,11 +7,11 @@ import onnx_ir as ir
 
 from netweld.dims import Size
 from netweld.graph.query import attribute
-from netweld.lower import layouts
-from netweld.lower.channels import MAX_CHANNELS, Channels, channels_of
-from netweld.lower.context import Context, need
+from netweld.lower.nodes.context import Context, need
+from netweld.lower.nodes.registry import lowers
 from netweld.lower.ops.reduction import normal_axes
-from netweld.lower.registry import lowers
+from netweld.lower.tensors import layouts
+from netweld.lower.tensors.channels import MAX_CHANNELS, Channels, channels_of
 from netweld.program.expression import load
 from netweld.program.view import Shape, View, replaced
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from netweld.graph.query import attribute, input_at
-from netweld.lower.context import Context, need
-from netweld.lower.layers import Layer, layer_of, leave_room
-from netweld.lower.layouts import suits
-from netweld.lower.operands import operand, source
+from netweld.lower.nodes.context import Context, need
+from netweld.lower.nodes.registry import lowers
+from netweld.lower.operands.elementwise import operand, source
+from netweld.lower.operands.layers import Layer, layer_of, leave_room
 from netweld.lower.ops.matrices import as_rows, right_matrix, times_matrix
-from netweld.lower.registry import lowers
 from netweld.lower.schedule.packing import Filters
 from netweld.lower.schedule.products import MatrixProduct
+from netweld.lower.tensors.layouts import suits
 from netweld.program.dots import MAX_DEPTH
 from netweld.program.expression import Expr, load, result
 from netweld.program.view import Shape, View

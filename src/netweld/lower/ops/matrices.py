@@ -8,8 +8,8 @@ from netweld.graph.marks import INTEGER_ACTIVATIONS
 from netweld.graph.matrices import LARGE_MATRIX, quantized_matrix
 from netweld.graph.quantized import gives_integer_weights
 from netweld.graph.query import Array, attribute, constant_array, constant_tensor, is_op
-from netweld.lower.context import Context, need
-from netweld.lower.matrices import Matrix, float_matrix, integer_matrix
+from netweld.lower.nodes.context import Context, need
+from netweld.lower.operands.matrices import Matrix, float_matrix, integer_matrix
 from netweld.lower.schedule.matrices import FromMatrix, TimesMatrix
 from netweld.program.expression import Expr, result
 from netweld.program.view import View

@@ -8,13 +8,13 @@ import numpy as np
 import onnx_ir as ir
 
 from netweld.graph.query import attribute, constant_array, input_at, operands
-from netweld.lower.channels import channels_of
-from netweld.lower.context import Context, NoKernel, need
-from netweld.lower.operands import is_read, operand, per_channel
+from netweld.lower.nodes.context import Context, NoKernel, need
+from netweld.lower.nodes.registry import lowers
+from netweld.lower.operands.elementwise import is_read, operand, per_channel
 from netweld.lower.ops.elementwise import log1p
 from netweld.lower.ops.powers import power
 from netweld.lower.ops.reduction import Recipe, collapsed, count_of, emit_passes, normal_axes
-from netweld.lower.registry import lowers
+from netweld.lower.tensors.channels import channels_of
 from netweld.program.expression import Expr, load, result, where
 from netweld.program.kernels import Pass
 from netweld.program.view import View

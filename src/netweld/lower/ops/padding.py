@@ -8,13 +8,13 @@ import onnx_ir as ir
 
 from netweld.dims import Size, maximum, minimum
 from netweld.graph.query import attribute, input_at
-from netweld.lower.channels import MAX_CHANNELS, channels_of
-from netweld.lower.context import Context, need
-from netweld.lower.operands import source
+from netweld.lower.nodes.context import Context, need
+from netweld.lower.nodes.registry import lowers
+from netweld.lower.operands.elementwise import source
 from netweld.lower.ops.indexing import without_stride
 from netweld.lower.ops.reduction import normal_axes
 from netweld.lower.ops.slicing import sliced
-from netweld.lower.registry import lowers
+from netweld.lower.tensors.channels import MAX_CHANNELS, channels_of
 from netweld.program.expression import Expr, constant, load, take
 from netweld.program.view import Shape, View
 

@@ -8,14 +8,14 @@ import onnx_ir as ir
 
 from netweld.dims import Size
 from netweld.graph.query import attribute
-from netweld.lower.context import Context, need
-from netweld.lower.layers import Layer
-from netweld.lower.operands import is_read
+from netweld.lower.nodes.context import Context, need
+from netweld.lower.nodes.registry import lowers
+from netweld.lower.operands.elementwise import is_read
+from netweld.lower.operands.layers import Layer
+from netweld.lower.operands.windows import geometry
 from netweld.lower.ops.regions import indices_of_maxima
 from netweld.lower.quantized.parameters import CODES, single_grid
-from netweld.lower.registry import lowers
 from netweld.lower.schedule.loops import Pooling
-from netweld.lower.windows import geometry
 from netweld.program.expression import Expr, constant, result
 from netweld.program.kernels import Window
 from netweld.program.view import ITEM_BYTES, View

@@ -8,9 +8,9 @@ import math
 import onnx_ir as ir
 
 from netweld.graph.query import attribute, constant_array
-from netweld.lower.context import Context, need
+from netweld.lower.nodes.context import Context, need
+from netweld.lower.nodes.registry import lowers
 from netweld.lower.ops.elementwise import define_formula
-from netweld.lower.registry import lowers
 from netweld.program.expression import Expr, where
 
 _MAX_UNROLLED_EXPONENT = 64

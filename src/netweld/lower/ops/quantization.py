@@ -2,10 +2,10 @@
 
 import onnx_ir as ir
 
-from netweld.lower.context import Context, need
-from netweld.lower.operands import operand
+from netweld.lower.nodes.context import Context, need
+from netweld.lower.nodes.registry import lowers
+from netweld.lower.operands.elementwise import operand
 from netweld.lower.quantized.parameters import CODES, centred_like, parameters
-from netweld.lower.registry import lowers
 from netweld.program.expression import load
 from netweld.program.quantized import known, quantized
 

@@ -3,9 +3,9 @@
 import onnx_ir as ir
 
 from netweld.graph.query import attribute
-from netweld.lower.context import Context
+from netweld.lower.nodes.context import Context
+from netweld.lower.nodes.registry import lowers
 from netweld.lower.ops.reduction import normal_axes
-from netweld.lower.registry import lowers
 from netweld.lower.schedule.indexed import Selecting
 from netweld.program.expression import result
 from netweld.program.view import View, replaced

@@ -9,10 +9,10 @@ import onnx_ir as ir
 
 from netweld.dims import Size
 from netweld.graph.query import Array, attribute, input_at
-from netweld.lower.context import Context, along, need, static
+from netweld.lower.nodes.context import Context, along, need, static
+from netweld.lower.nodes.registry import lowers
 from netweld.lower.ops.cells import KINDS, Cell, activations_of
 from netweld.lower.ops.matmul import as_left_operand, times_constant
-from netweld.lower.registry import lowers
 from netweld.lower.schedule.packing import Filters
 from netweld.lower.schedule.recurrence import Recurring
 from netweld.program.expression import Expr, checked, constant, load, result, where

@@ -6,11 +6,11 @@ import onnx_ir as ir
 
 from netweld.dims import Size, maximum, minimum, product
 from netweld.graph.query import attribute
-from netweld.lower.context import Context, need
-from netweld.lower.layouts import vector_axis
+from netweld.lower.nodes.context import Context, need
+from netweld.lower.nodes.registry import lowers
 from netweld.lower.quantized.parameters import single_grid
-from netweld.lower.registry import lowers
 from netweld.lower.schedule.loops import Reduction
+from netweld.lower.tensors.layouts import vector_axis
 from netweld.program.expression import Expr, load, result, where
 from netweld.program.kernels import Pass
 from netweld.program.quantized import centred

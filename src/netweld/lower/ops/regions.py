@@ -10,15 +10,15 @@ import onnx_ir as ir
 
 from netweld.dims import minimum, product
 from netweld.graph.query import attribute, input_at
-from netweld.lower.context import Context, need, static
-from netweld.lower.layers import Layer
+from netweld.lower.nodes.context import Context, need, static
+from netweld.lower.nodes.registry import lowers
+from netweld.lower.operands.layers import Layer
+from netweld.lower.operands.windows import geometry
 from netweld.lower.ops.convolution import convolve, grouping_of
 from netweld.lower.ops.reduction import collapsed
-from netweld.lower.registry import lowers
 from netweld.lower.schedule.convolution import Phase
 from netweld.lower.schedule.indexed import Resampling
 from netweld.lower.schedule.packing import Filters
-from netweld.lower.windows import geometry
 from netweld.program.expression import Expr, checked, constant, load, result, take, where
 from netweld.program.kernels import Pass, Window
 from netweld.program.sampling import Bins

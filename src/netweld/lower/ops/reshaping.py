@@ -7,11 +7,11 @@ import onnx_ir as ir
 
 from netweld.dims import product
 from netweld.graph.query import attribute
-from netweld.lower import layouts
-from netweld.lower.channels import Channels, channels_of
-from netweld.lower.context import Context, need, static
+from netweld.lower.nodes.context import Context, need, static
+from netweld.lower.nodes.registry import lowers
 from netweld.lower.ops.group_norm import spelled_group_norm
-from netweld.lower.registry import lowers
+from netweld.lower.tensors import layouts
+from netweld.lower.tensors.channels import Channels, channels_of
 from netweld.program.expression import load
 from netweld.program.view import Shape, View
 

@@ -10,12 +10,12 @@ import onnx_ir as ir
 
 from netweld.dims import Size, ceil_div, maximum, minimum, product
 from netweld.graph.query import attribute
-from netweld.lower.context import Context, NoKernel, along, need
+from netweld.lower.nodes.context import Context, NoKernel, along, need
+from netweld.lower.nodes.registry import lowers
 from netweld.lower.ops.indexing import without_stride
 from netweld.lower.ops.reduction import collapsed
 from netweld.lower.ops.scales import stretches_of
 from netweld.lower.ops.stretches import ROUNDINGS, Filter, Stretch
-from netweld.lower.registry import lowers
 from netweld.program.expression import Expr, constant, load, result, take, where
 from netweld.program.kernels import Pass
 from netweld.program.view import Shape, View, replaced

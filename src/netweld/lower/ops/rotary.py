@@ -5,10 +5,10 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from netweld.graph.query import attribute, input_at
-from netweld.lower.context import Context, need
+from netweld.lower.nodes.context import Context, need
+from netweld.lower.nodes.registry import lowers
 from netweld.lower.ops.attention import by_heads
 from netweld.lower.ops.indexing import checked_offset
-from netweld.lower.registry import lowers
 from netweld.program.expression import Expr, load, take
 from netweld.program.view import Shape
 

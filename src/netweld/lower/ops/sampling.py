@@ -8,9 +8,9 @@ import onnx_ir as ir
 
 from netweld.dims import minimum, product
 from netweld.graph.query import attribute
-from netweld.lower.context import Context, need
+from netweld.lower.nodes.context import Context, need
+from netweld.lower.nodes.registry import lowers
 from netweld.lower.ops.stretches import cubic_weight
-from netweld.lower.registry import lowers
 from netweld.program.expression import Expr, constant, load, take, where
 
 _SHIFTS = {"nearest": (0,), "linear": (0, 1), "cubic": (-1, 0, 1, 2)}

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from netweld.dims import truncate_float32
 from netweld.graph.query import attribute, input_at
-from netweld.lower.context import Context, need, static
+from netweld.lower.nodes.context import Context, need, static
 from netweld.lower.ops.reduction import normal_axes
 from netweld.lower.ops.stretches import TRANSFORMS, Stretch
 from netweld.program.expression import Expr, constant, load

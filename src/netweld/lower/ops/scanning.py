@@ -7,10 +7,10 @@ import onnx_ir as ir
 
 from netweld.dims import Size, maximum, minimum, product
 from netweld.graph.query import attribute
-from netweld.lower.context import Context, need
+from netweld.lower.nodes.context import Context, need
+from netweld.lower.nodes.registry import lowers
 from netweld.lower.op import Op, Scheduled, Work, scheduler
 from netweld.lower.ops.reduction import normal_axes
-from netweld.lower.registry import lowers
 from netweld.lower.schedule.setting import Setting
 from netweld.program.expression import constant, load
 from netweld.program.kernels import WHOLE_AXIS, Map, Nest

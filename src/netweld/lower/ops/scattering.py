@@ -15,12 +15,12 @@ from netweld.graph.query import (
     operands,
     use_count,
 )
-from netweld.lower.context import Context, along, need, static
+from netweld.lower.nodes.context import Context, along, need, static
+from netweld.lower.nodes.registry import lowers
+from netweld.lower.operands.windows import per_axis, stated_pads
 from netweld.lower.ops.indexing import checked_offset, without_stride
 from netweld.lower.ops.reduction import normal_axes
-from netweld.lower.registry import lowers
 from netweld.lower.schedule.indexed import Scattering
-from netweld.lower.windows import per_axis, stated_pads
 from netweld.program.expression import Expr, checked, constant, load
 from netweld.program.view import View, replaced
 

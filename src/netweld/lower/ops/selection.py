@@ -7,12 +7,12 @@ import onnx_ir as ir
 
 from netweld.dims import Size, maximum, minimum, product
 from netweld.graph.query import attribute, input_at
-from netweld.lower.context import Context, along, need
-from netweld.lower.operands import is_read, scalar
+from netweld.lower.nodes.context import Context, along, need
+from netweld.lower.nodes.registry import lowers
+from netweld.lower.operands.elementwise import is_read, scalar
 from netweld.lower.ops.indexing import without_stride
 from netweld.lower.ops.ranking import LONGEST_ROW, in_rows, to_the_end
 from netweld.lower.ops.reduction import normal_axes
-from netweld.lower.registry import lowers
 from netweld.lower.schedule.indexed import Compacting, Settled
 from netweld.program.expression import Expr, constant, load, result, take
 from netweld.program.selection import Distinct, Suppress

@@ -4,10 +4,10 @@ import onnx_ir as ir
 
 from netweld.dims import Size, maximum, minimum, product
 from netweld.graph.query import attribute
-from netweld.lower.channels import Channels, channels_of
-from netweld.lower.context import Context, need
+from netweld.lower.nodes.context import Context, need
+from netweld.lower.nodes.registry import lowers
 from netweld.lower.ops.reduction import normal_axes
-from netweld.lower.registry import lowers
+from netweld.lower.tensors.channels import Channels, channels_of
 from netweld.program.view import View
 
 

@@ -11,14 +11,14 @@ import onnx_ir as ir
 
 from netweld.dims import Size, ceil_div, maximum
 from netweld.graph.query import Array, attribute, input_at
-from netweld.lower.context import Context, NoKernel, need, static
-from netweld.lower.layers import Layer, layer_of
-from netweld.lower.operands import operand, per_channel
+from netweld.lower.nodes.context import Context, NoKernel, need, static
+from netweld.lower.nodes.registry import lowers
+from netweld.lower.operands.elementwise import operand, per_channel
+from netweld.lower.operands.layers import Layer, layer_of
+from netweld.lower.operands.windows import auto_pad, first_share, per_axis, stated_pads
 from netweld.lower.ops.convolution import convolve, emit_phases, grouping_of
-from netweld.lower.registry import lowers
 from netweld.lower.schedule.convolution import Phase
 from netweld.lower.schedule.packing import Filters
-from netweld.lower.windows import auto_pad, first_share, per_axis, stated_pads
 from netweld.program.expression import Expr, constant, take
 from netweld.program.kernels import Window
 

@@ -5,8 +5,8 @@ import onnx_ir as ir
 
 from netweld.graph.quantized import dequantizer
 from netweld.graph.query import Array, attribute, constant_array, input_at
-from netweld.lower.context import Context, need
-from netweld.lower.operands import Source, operand, source
+from netweld.lower.nodes.context import Context, need
+from netweld.lower.operands.elementwise import Source, operand, source
 from netweld.program.expression import Expr, constant
 from netweld.program.quantized import NO_ZERO, centred
 from netweld.program.view import View

@@ -5,13 +5,13 @@ from functools import partial
 from typing import Annotated
 
 from netweld.dims import Size
-from netweld.lower.layouts import channels_last
 from netweld.lower.op import Op, Scheduled, Work, scheduler
 from netweld.lower.schedule.job import Product
 from netweld.lower.schedule.loops import schedule_loop, schedule_sliding
 from netweld.lower.schedule.packing import Filters, pack_sliding
 from netweld.lower.schedule.products import schedule_product
 from netweld.lower.schedule.setting import Setting
+from netweld.lower.tensors.layouts import channels_last
 from netweld.program.expression import Expr, constant, result
 from netweld.program.kernels import Window
 from netweld.program.roles import Role

@@ -5,10 +5,10 @@ from functools import partial
 from typing import Annotated
 
 from netweld.dims import Size, ceil_div, product
-from netweld.lower.layouts import channels_last, merged_axes, regrouped, vector_axis
 from netweld.lower.op import Op, Scheduled, Work, scheduler
 from netweld.lower.schedule.loops import TASK_VECTORS, task_chunks, task_nest, vector_last
 from netweld.lower.schedule.setting import Setting
+from netweld.lower.tensors.layouts import channels_last, merged_axes, regrouped, vector_axis
 from netweld.program.expression import Expr
 from netweld.program.kernels import WHOLE_AXIS, Kernel, Nest
 from netweld.program.roles import Role

@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from netweld.graph.query import Array
-from netweld.lower.layouts import memory_order
 from netweld.lower.schedule.job import Product
 from netweld.lower.schedule.packing import Filters
 from netweld.lower.schedule.setting import Setting
+from netweld.lower.tensors.layouts import memory_order
 from netweld.program.dots import PMADDUBSW, SPLIT, SPLIT_CHANNELS, Dot
 from netweld.program.expression import Expr, constant, load, result
 from netweld.program.kernels import Window

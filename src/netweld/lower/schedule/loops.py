@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from netweld.dims import Size, ceil_div, product
-from netweld.lower.layouts import (
+from netweld.lower.op import Op, Scheduled, Work, scheduler
+from netweld.lower.schedule.setting import Setting
+from netweld.lower.tensors.layouts import (
     channels_last,
     memory_order,
     merged_axes,
@@ -14,8 +16,6 @@ from netweld.lower.layouts import (
     suits,
     vector_axis,
 )
-from netweld.lower.op import Op, Scheduled, Work, scheduler
-from netweld.lower.schedule.setting import Setting
 from netweld.program.expression import Expr
 from netweld.program.kernels import (
     UNROLLED_TAPS,

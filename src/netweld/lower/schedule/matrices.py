@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from netweld.dims import Size, ceil_div, minimum, product
-from netweld.lower.matrices import Matrix
 from netweld.lower.op import Op, Scheduled, Work, scheduler
+from netweld.lower.operands.matrices import Matrix
 from netweld.lower.schedule.cost import MEMORY_RATE, finishing, share_of
 from netweld.lower.schedule.panels import pack_panels
 from netweld.lower.schedule.setting import Setting

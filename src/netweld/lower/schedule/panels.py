@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from netweld.graph.query import Array
-from netweld.lower.matrices import Matrix, row_pieces
+from netweld.lower.operands.matrices import Matrix, row_pieces
 from netweld.lower.schedule.setting import Setting
 from netweld.program.matrices import Packing
 from netweld.program.view import View

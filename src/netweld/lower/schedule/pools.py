@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from netweld.lower.layouts import same_elements
-from netweld.lower.memory import Memory
-from netweld.lower.steps import count_users, merged
+from netweld.lower.passes.steps import count_users, merged
+from netweld.lower.tensors.layouts import same_elements
+from netweld.lower.tensors.memory import Memory
 from netweld.program.kernels import Sliding, Window, Winograd
 from netweld.program.program import Step
 

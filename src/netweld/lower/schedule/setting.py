@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from netweld.dims import Size, evaluate, symbols
-from netweld.lower.memory import Memory
+from netweld.lower.tensors.memory import Memory
 from netweld.program.machine import Machine
 
 # The first is the typical one. Averaging over several keeps a schedule from suiting only one.

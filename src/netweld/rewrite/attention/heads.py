@@ -8,8 +8,8 @@ import onnx_ir as ir
 from netweld.dims import Size
 from netweld.graph.query import attribute, constant_array, operands
 from netweld.rewrite.attention.scores import Scores
-from netweld.rewrite.context import Context
-from netweld.rewrite.facts import Sizes
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.facts import Sizes
 
 
 def size_of(value: ir.Value, axis: int, context: Context) -> ir.Value:

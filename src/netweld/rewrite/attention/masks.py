@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from netweld.graph.query import Array, constant_array, operands
 from netweld.rewrite.attention.scores import ABSORBING, Step
-from netweld.rewrite.context import Context
+from netweld.rewrite.engine.context import Context
 
 _MOVING = ("Reshape", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Slice", "Gather", "Tile")
 _MAX_SOURCES = 64

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 import onnx_ir as ir
 
 from netweld.graph.query import attribute, is_read_only_by, operands, use_count
-from netweld.rewrite.context import Context
-from netweld.rewrite.elementwise import float_scalar
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.patterns.elementwise import float_scalar
 
 # Adding any score to a number this low leaves it as it is.
 ABSORBING = -1e30

@@ -5,11 +5,11 @@ import math
 import onnx_ir as ir
 
 from netweld.graph.query import attribute, input_at, operands, use_count
-from netweld.rewrite.context import Context
-from netweld.rewrite.elementwise import float_scalar
-from netweld.rewrite.last_bit import magnified
-from netweld.rewrite.polynomial import Polynomial, expand, matches, term
-from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.registry import Declined, Outcome, Replacement, rule
+from netweld.rewrite.patterns.elementwise import float_scalar
+from netweld.rewrite.patterns.last_bit import magnified
+from netweld.rewrite.patterns.polynomial import Polynomial, expand, matches, term
 
 # Runtimes have the fused ops for these types only.
 FUSED_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)

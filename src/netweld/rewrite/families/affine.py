@@ -5,13 +5,19 @@ import onnx_ir as ir
 
 from netweld.dims import product
 from netweld.graph.query import attribute, constant_tensor, operands, use_count
-from netweld.rewrite.context import Context
-from netweld.rewrite.elementwise import AFFINE_OPS, FLOATS, Affine, affine_of, affine_producer
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.registry import Declined, Outcome, Replacement, rule
 from netweld.rewrite.families.transposes import permutation
-from netweld.rewrite.last_bit import magnified
-from netweld.rewrite.layers import LAYER_OPS, Layer, layer_of, layer_producing
-from netweld.rewrite.linear import CANCELS
-from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
+from netweld.rewrite.patterns.elementwise import (
+    AFFINE_OPS,
+    FLOATS,
+    Affine,
+    affine_of,
+    affine_producer,
+)
+from netweld.rewrite.patterns.last_bit import magnified
+from netweld.rewrite.patterns.layers import LAYER_OPS, Layer, layer_of, layer_producing
+from netweld.rewrite.patterns.linear import CANCELS
 
 _NOT_PER_CHANNEL = Declined("the constant is neither a scalar nor per-channel")
 _LAYOUT_OPS = ("Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze")

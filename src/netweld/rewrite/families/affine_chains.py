@@ -6,10 +6,10 @@ import numpy as np
 import onnx_ir as ir
 
 from netweld.graph.query import Array, is_op, use_count
-from netweld.rewrite.context import Context
-from netweld.rewrite.elementwise import AFFINE_OPS, Affine, affine_of
-from netweld.rewrite.last_bit import magnified
-from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.registry import Declined, Outcome, Replacement, rule
+from netweld.rewrite.patterns.elementwise import AFFINE_OPS, Affine, affine_of
+from netweld.rewrite.patterns.last_bit import magnified
 
 _OUT_OF_RANGE = Declined("the merged constants would leave the range of their type")
 

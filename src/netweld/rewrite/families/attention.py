@@ -26,9 +26,9 @@ from netweld.rewrite.attention.heads import (
     untransposed,
 )
 from netweld.rewrite.attention.scores import ABSORBING, Scores, weights_of
-from netweld.rewrite.context import Context
-from netweld.rewrite.facts import as_ints
-from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.facts import as_ints
+from netweld.rewrite.engine.registry import Declined, Outcome, Replacement, rule
 
 
 @rule("MatMul")

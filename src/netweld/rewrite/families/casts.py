@@ -4,9 +4,9 @@ import onnx_ir as ir
 from onnx_ir import DataType as Type
 
 from netweld.graph.query import attribute, operands
-from netweld.rewrite.context import Context
-from netweld.rewrite.elementwise import FLOATS
-from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.registry import Declined, Outcome, Replacement, rule
+from netweld.rewrite.patterns.elementwise import FLOATS
 
 # The next wider types that hold every value of a type exactly.
 _WIDER = {

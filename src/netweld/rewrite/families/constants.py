@@ -19,9 +19,9 @@ from netweld.graph.query import (
     subgraphs,
     use_count,
 )
-from netweld.rewrite.context import Context
-from netweld.rewrite.facts import as_ints
-from netweld.rewrite.registry import ANY_OP, Declined, Outcome, Replacement, rule
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.facts import as_ints
+from netweld.rewrite.engine.registry import ANY_OP, Declined, Outcome, Replacement, rule
 
 _VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _SMALL_ELEMENTS = 64

@@ -3,8 +3,8 @@
 import onnx_ir as ir
 
 from netweld.graph.query import attribute, input_at, is_op, operands
-from netweld.rewrite.context import Context
-from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.registry import Declined, Outcome, Replacement, rule
 from netweld.shapes.facts import static
 
 _MAX_PIECES = 1024

@@ -3,8 +3,8 @@
 import onnx_ir as ir
 
 from netweld.graph.query import is_sparse, use_count
-from netweld.rewrite.context import Context
-from netweld.rewrite.registry import (
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.registry import (
     ANY_OP,
     CALLS_PURE_FUNCTION,
     Outcome,

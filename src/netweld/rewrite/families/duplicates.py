@@ -10,8 +10,8 @@ import onnx_ir as ir
 from netweld import evaluate
 from netweld.graph.memory import release_pages
 from netweld.graph.query import Array, constant_tensor, is_sparse, use_count
-from netweld.rewrite.context import Context
-from netweld.rewrite.registry import ANY_OP, Declined, Outcome, Replacement, rule
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.registry import ANY_OP, Declined, Outcome, Replacement, rule
 
 _COMMUTATIVE = ("Add", "Mul", "And", "Or", "Xor", "Equal")
 _SMALL_BYTES = 256

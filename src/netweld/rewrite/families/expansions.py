@@ -7,9 +7,9 @@ from netweld.expand import EXPANSIONS, Expansion, Undetermined, expansion_of
 from netweld.expand.ops.dynamic_quantization import scaled_convolution, scaled_matmul
 from netweld.graph.opsets import opset_of
 from netweld.graph.query import attribute, constant_tensor, input_at, is_op, operands, sole_reader
-from netweld.rewrite.context import Context
-from netweld.rewrite.expanding import expanded
-from netweld.rewrite.registry import ANY_DOMAIN, Declined, Outcome, rule
+from netweld.rewrite.building.expanding import expanded
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.registry import ANY_DOMAIN, Declined, Outcome, rule
 
 _SCALED = {"MatMulInteger": Expansion(scaled_matmul), "ConvInteger": Expansion(scaled_convolution)}
 _UNDETERMINED = Declined("the types or shapes of its inputs are not known")

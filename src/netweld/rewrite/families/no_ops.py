@@ -5,9 +5,9 @@ import onnx_ir as ir
 
 from netweld.dims import broadcast
 from netweld.graph.query import attribute, constant_array, input_at, operands, use_count
-from netweld.rewrite.context import Context
-from netweld.rewrite.facts import Sizes
-from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.facts import Sizes
+from netweld.rewrite.engine.registry import Declined, Outcome, Replacement, rule
 
 # The neutral constant of each op, and the sides on which it is neutral.
 _NEUTRAL = {

@@ -14,20 +14,20 @@ from netweld.graph.query import (
     operands,
     use_count,
 )
-from netweld.rewrite.context import Context
-from netweld.rewrite.elementwise import AFFINE_OPS, Affine, affine_of, float_constant
-from netweld.rewrite.facts import as_ints
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.facts import as_ints
+from netweld.rewrite.engine.registry import Declined, Outcome, Replacement, rule
 from netweld.rewrite.families.activations import FUSED_TYPES
-from netweld.rewrite.last_bit import magnified
-from netweld.rewrite.linear import CANCELS, cancels_bias
-from netweld.rewrite.moments import (
+from netweld.rewrite.patterns.elementwise import AFFINE_OPS, Affine, affine_of, float_constant
+from netweld.rewrite.patterns.last_bit import magnified
+from netweld.rewrite.patterns.linear import CANCELS, cancels_bias
+from netweld.rewrite.patterns.moments import (
     affords_scale,
     is_square,
     quotients,
     trailing_axes,
     variance_under,
 )
-from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
 
 _NORMALIZATIONS = ("LayerNormalization", "RMSNormalization")
 _READ_ELSEWHERE = Declined("an intermediate result is also read elsewhere")

@@ -5,9 +5,9 @@ import math
 import onnx_ir as ir
 
 from netweld.graph.query import attribute, constant_array, input_at, operands
-from netweld.rewrite.context import Context
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.registry import Declined, Outcome, Replacement, rule
 from netweld.rewrite.families.activations import clip_bounds
-from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
 
 _NEVER_NEGATIVE = ("Relu", "Abs", "Sigmoid", "HardSigmoid", "Exp", "Softmax")
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from netweld.graph.query import attribute, input_at, is_op, operands, sole_reader, use_count
-from netweld.rewrite.context import Context
-from netweld.rewrite.elementwise import AFFINE_OPS, affine_of, float_constant
-from netweld.rewrite.last_bit import magnified
-from netweld.rewrite.registry import Outcome, Replacement, rule
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.registry import Outcome, Replacement, rule
+from netweld.rewrite.patterns.elementwise import AFFINE_OPS, affine_of, float_constant
+from netweld.rewrite.patterns.last_bit import magnified
 
 
 class _Channels(NamedTuple):

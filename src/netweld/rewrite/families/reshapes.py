@@ -3,10 +3,10 @@
 import onnx_ir as ir
 
 from netweld.graph.query import attribute, constant_tensor, operands, use_count
-from netweld.rewrite.context import Context
-from netweld.rewrite.facts import Sizes
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.facts import Sizes
+from netweld.rewrite.engine.registry import Declined, Outcome, Replacement, rule
 from netweld.rewrite.families.transposes import permutation
-from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
 
 _VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _REDUCTIONS = ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL2")

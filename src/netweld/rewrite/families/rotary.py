@@ -7,9 +7,9 @@ import onnx_ir as ir
 
 from netweld.graph.query import attribute, constant_array, operands, use_count
 from netweld.rewrite.attention.heads import size_of
-from netweld.rewrite.context import Context
-from netweld.rewrite.elementwise import float_scalar
-from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.registry import Declined, Outcome, Replacement, rule
+from netweld.rewrite.patterns.elementwise import float_scalar
 
 _MAX_STEPS = 8
 

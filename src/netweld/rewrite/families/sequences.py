@@ -10,10 +10,10 @@ import numpy as np
 import onnx_ir as ir
 
 from netweld.graph.query import attribute, input_at, operands
-from netweld.rewrite import carried_sequences
-from netweld.rewrite.context import Context
-from netweld.rewrite.registry import ANY_OP, Declined, Outcome, Replacement, rule
-from netweld.rewrite.sizing import moved_axis, reshaped, sizes_at, unsqueezed
+from netweld.rewrite.building.sizing import moved_axis, reshaped, sizes_at, unsqueezed
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.registry import ANY_OP, Declined, Outcome, Replacement, rule
+from netweld.rewrite.sequences import carried as carried_sequences
 
 _MOST_LISTED = 256  # or a long chain of insertions would take quadratic time
 

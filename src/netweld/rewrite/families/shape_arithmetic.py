@@ -5,10 +5,10 @@ from collections.abc import Container, Iterator
 import onnx_ir as ir
 
 from netweld.graph.query import attribute, captured_values, is_op, operands
-from netweld.rewrite.context import Context
-from netweld.rewrite.facts import Sizes, as_ints
-from netweld.rewrite.registry import ANY_OP, Outcome, Replacement, is_pure, rule
-from netweld.rewrite.shape_builder import Formula, ShapeBuilder
+from netweld.rewrite.building.shapes import Formula, ShapeBuilder
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.facts import Sizes, as_ints
+from netweld.rewrite.engine.registry import ANY_OP, Outcome, Replacement, is_pure, rule
 
 _MAX_LENGTH = 16
 

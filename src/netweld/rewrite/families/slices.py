@@ -5,8 +5,8 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from netweld.graph.query import attribute, has_reference_attribute, is_op, operands, use_count
-from netweld.rewrite.context import Context
-from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.registry import Declined, Outcome, Replacement, rule
 
 _INT64_MAX = 2**63 - 1
 _MAX_SIBLINGS = 64

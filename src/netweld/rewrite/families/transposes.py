@@ -14,9 +14,9 @@ from netweld.graph.query import (
     operands,
     use_count,
 )
-from netweld.rewrite.context import Context
-from netweld.rewrite.regions import Order, Region
-from netweld.rewrite.registry import Outcome, Replacement, rule
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.registry import Outcome, Replacement, rule
+from netweld.rewrite.patterns.regions import Order, Region
 
 _LAYOUT_BLIND = (
     *("Abs", "Neg", "Sign", "Floor", "Ceil", "Round", "Reciprocal", "Sqrt", "Exp", "Log", "Erf"),

@@ -6,8 +6,8 @@ import onnx_ir as ir
 
 from netweld.formats.tflite.records import DOMAIN, option, tensor_record
 from netweld.graph.query import input_at, operands, use_count
-from netweld.rewrite.context import Context
-from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.registry import Declined, Outcome, Replacement, rule
 from netweld.rewrite.tflite.building import new_op, rebuilt, takes_activation
 from netweld.rewrite.tflite.matching import (
     float_constant,

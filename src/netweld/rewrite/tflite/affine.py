@@ -8,10 +8,10 @@ import onnx_ir as ir
 from netweld.formats.tflite.records import DOMAIN, option
 from netweld.formats.tflite.tensors import plain_constant
 from netweld.graph.query import Array, input_at, use_count
-from netweld.rewrite.context import Context
-from netweld.rewrite.last_bit import magnified_fold
-from netweld.rewrite.linear import Linear, per_channel
-from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.registry import Declined, Outcome, Replacement, rule
+from netweld.rewrite.patterns.last_bit import magnified_fold
+from netweld.rewrite.patterns.linear import Linear, per_channel
 from netweld.rewrite.tflite.activations import ACTIVATION, RANGES
 from netweld.rewrite.tflite.building import new_constant, rebuilt, takes_activation
 from netweld.rewrite.tflite.matching import (

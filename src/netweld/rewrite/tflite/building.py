@@ -24,7 +24,7 @@ from netweld.formats.tflite.records import (
 )
 from netweld.formats.tflite.tensors import DTYPES
 from netweld.graph.query import Array
-from netweld.rewrite.context import Context
+from netweld.rewrite.engine.context import Context
 
 REDUCTIONS = ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD")
 

@@ -15,8 +15,8 @@ from netweld.formats.tflite.records import (
     tensor_record,
 )
 from netweld.graph.query import use_count
-from netweld.rewrite.context import Context
-from netweld.rewrite.registry import ANY_OP, Outcome, Replacement, pure_ops, rule
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.registry import ANY_OP, Outcome, Replacement, pure_ops, rule
 from netweld.rewrite.tflite.building import file_of
 from netweld.rewrite.tflite.twins import ERF_OPS
 

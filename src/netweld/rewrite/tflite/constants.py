@@ -13,10 +13,10 @@ from netweld.errors import NetweldError
 from netweld.evaluate.interpreter import Interpreter
 from netweld.formats.tflite.records import DOMAIN, tensor_record
 from netweld.graph.query import Array, operands, use_count
-from netweld.rewrite.context import Context
-from netweld.rewrite.facts import as_ints
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.facts import as_ints
+from netweld.rewrite.engine.registry import ANY_OP, Declined, Outcome, Replacement, is_pure, rule
 from netweld.rewrite.families.constants import too_large
-from netweld.rewrite.registry import ANY_OP, Declined, Outcome, Replacement, is_pure, rule
 from netweld.rewrite.tflite.building import new_constant
 from netweld.rewrite.tflite.matching import is_rewritable
 

@@ -11,8 +11,8 @@ from netweld.formats.tflite.records import DOMAIN, option, tensor_record
 from netweld.formats.tflite.tensors import plain_constant
 from netweld.formats.tflite.windows import SAME, VALID, same_padding, window_of
 from netweld.graph.query import input_at, use_count
-from netweld.rewrite.context import Context
-from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.registry import Declined, Outcome, Replacement, rule
 from netweld.rewrite.tflite.building import indices, new_constant, rebuilt, widened
 from netweld.rewrite.tflite.matching import (
     float_constant,

@@ -19,7 +19,7 @@ from netweld.formats.tflite.records import (
     tensor_record,
 )
 from netweld.formats.tflite.tensors import declared_shape, stored_shape
-from netweld.rewrite.log import Log
+from netweld.rewrite.engine.log import Log
 from netweld.shapes import Fact
 
 

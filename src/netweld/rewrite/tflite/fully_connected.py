@@ -8,10 +8,10 @@ import onnx_ir as ir
 from netweld.formats.tflite.records import DOMAIN, option
 from netweld.formats.tflite.tensors import plain_constant
 from netweld.graph.query import Array, input_at, use_count
-from netweld.rewrite.context import Context
-from netweld.rewrite.last_bit import magnified
-from netweld.rewrite.polynomial import expand, matches, term
-from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.registry import Declined, Outcome, Replacement, rule
+from netweld.rewrite.patterns.last_bit import magnified
+from netweld.rewrite.patterns.polynomial import expand, matches, term
 from netweld.rewrite.tflite.activations import ACTIVATION, RANGES
 from netweld.rewrite.tflite.building import described_like, new_constant, new_op, rebuilt
 from netweld.rewrite.tflite.matching import is_float32, is_rewritable, may_copy, producer

@@ -4,11 +4,11 @@ import onnx_ir as ir
 
 from netweld.formats.tflite.records import DOMAIN, option
 from netweld.graph.query import use_count
-from netweld.rewrite.context import Context
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.registry import Declined, Outcome, Replacement, rule
 from netweld.rewrite.families.activations import match_gelu
-from netweld.rewrite.last_bit import magnified
-from netweld.rewrite.polynomial import Polynomial, expand, expand_op, matches, term
-from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
+from netweld.rewrite.patterns.last_bit import magnified
+from netweld.rewrite.patterns.polynomial import Polynomial, expand, expand_op, matches, term
 from netweld.rewrite.tflite.activations import ACTIVATION, RANGES, Bounds, clamp_of, within
 from netweld.rewrite.tflite.building import new_op
 from netweld.rewrite.tflite.matching import is_float32, is_rewritable

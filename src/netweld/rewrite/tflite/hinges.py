@@ -7,8 +7,8 @@ import onnx_ir as ir
 
 from netweld.formats.tflite.records import DOMAIN, option
 from netweld.graph.query import Array, is_read_only_by, operands, use_count
-from netweld.rewrite.context import Context
-from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.registry import Declined, Outcome, Replacement, rule
 from netweld.rewrite.tflite.activations import ACTIVATION
 from netweld.rewrite.tflite.building import new_constant, new_op
 from netweld.rewrite.tflite.matching import float_constant, is_float32, is_rewritable

@@ -10,8 +10,8 @@ from netweld.formats.tflite.records import (
 )
 from netweld.formats.tflite.tensors import plain_constant
 from netweld.graph.query import Array, use_count
-from netweld.rewrite.context import Context
-from netweld.rewrite.registry import Declined
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.registry import Declined
 
 RESCALES = Declined("quantized tensors are never rescaled")
 

@@ -6,9 +6,9 @@ import onnx_ir as ir
 from netweld.formats.tflite.records import DOMAIN, operator_record, option, tensor_record
 from netweld.formats.tflite.tensors import plain_constant
 from netweld.graph.query import input_at, operands
-from netweld.rewrite.context import Context
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.registry import Declined, Outcome, Replacement, rule
 from netweld.rewrite.families.no_ops import remove_neutral_arithmetic
-from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
 from netweld.rewrite.tflite.activations import ACTIVATION
 from netweld.rewrite.tflite.building import new_op
 from netweld.rewrite.tflite.matching import RESCALES, is_rewritable, producer, same_encoding

@@ -7,9 +7,9 @@ import onnx_ir as ir
 
 from netweld.formats.tflite.records import DOMAIN, Dialect, option
 from netweld.graph.query import Array, is_read_only_by, operands, sole_reader
-from netweld.rewrite.context import Context
-from netweld.rewrite.linear import per_channel
-from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.registry import Declined, Outcome, Replacement, rule
+from netweld.rewrite.patterns.linear import per_channel
 from netweld.rewrite.tflite.activations import ACTIVATION, RANGES
 from netweld.rewrite.tflite.building import file_of, new_constant, new_op
 from netweld.rewrite.tflite.matching import float_constant, is_float32, is_rewritable, producer

@@ -5,10 +5,10 @@ import onnx_ir as ir
 from netweld.formats.tflite.records import DOMAIN, option
 from netweld.formats.tflite.tensors import plain_constant
 from netweld.graph.query import input_at, operands, use_count
-from netweld.rewrite.context import Context
-from netweld.rewrite.last_bit import magnified
-from netweld.rewrite.regions import inverse_of
-from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.registry import Declined, Outcome, Replacement, rule
+from netweld.rewrite.patterns.last_bit import magnified
+from netweld.rewrite.patterns.regions import inverse_of
 from netweld.rewrite.tflite.building import REDUCTIONS, described_like, indices, rebuilt, transposed
 from netweld.rewrite.tflite.matching import is_float32, is_rewritable, producer
 from netweld.rewrite.tflite.transposes import plain_permutation

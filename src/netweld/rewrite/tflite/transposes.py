@@ -8,9 +8,9 @@ import onnx_ir as ir
 from netweld.formats.tflite.records import DOMAIN, option, tensor_record
 from netweld.formats.tflite.tensors import plain_constant
 from netweld.graph.query import input_at, operands, use_count
-from netweld.rewrite.context import Context
-from netweld.rewrite.regions import Order, Region
-from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.registry import Declined, Outcome, Replacement, rule
+from netweld.rewrite.patterns.regions import Order, Region
 from netweld.rewrite.tflite.building import (
     described_like,
     indices,

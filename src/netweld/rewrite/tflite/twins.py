@@ -7,7 +7,7 @@ from netweld.convert.arithmetic import encoding
 from netweld.errors import NetweldError
 from netweld.formats.tflite.records import CUSTOM_DOMAIN, option, tensor_record
 from netweld.formats.tflite.tensors import plain_constant
-from netweld.rewrite.context import Context
+from netweld.rewrite.engine.context import Context
 from netweld.rewrite.tflite.matching import float_constant, is_rewritable
 
 ERF_OPS = ("Erf", "FlexErf")

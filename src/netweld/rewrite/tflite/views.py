@@ -7,8 +7,8 @@ from netweld.dims import product
 from netweld.formats.tflite.records import DOMAIN
 from netweld.formats.tflite.tensors import plain_constant
 from netweld.graph.query import input_at, operands, sole_reader, use_count
-from netweld.rewrite.context import Context
-from netweld.rewrite.registry import Declined, Outcome, Replacement, rule
+from netweld.rewrite.engine.context import Context
+from netweld.rewrite.engine.registry import Declined, Outcome, Replacement, rule
 from netweld.rewrite.tflite.activations import HOSTS, STANDALONE
 from netweld.rewrite.tflite.building import described_like, indices, new_op, rebuilt
 from netweld.rewrite.tflite.matching import RESCALES, is_rewritable, producer, same_encoding

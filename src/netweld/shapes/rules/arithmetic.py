@@ -9,12 +9,12 @@ import onnx_ir as ir
 
 from netweld import dims
 from netweld.dims import Dim, Size
-from netweld.shapes import elements
-from netweld.shapes.demands import is_oversized
 from netweld.shapes.facts import FLOAT_TYPES, INTEGER_RANGES, Element, Fact, Real, Shape, static
-from netweld.shapes.registry import rule
+from netweld.shapes.nodes import elements
+from netweld.shapes.nodes.demands import is_oversized
+from netweld.shapes.nodes.registry import rule
+from netweld.shapes.nodes.site import Site
 from netweld.shapes.rules.elementwise import broadcast_operands, dtype_attribute
-from netweld.shapes.site import Site
 
 
 def _mod(site: Site, left: Size, right: Size) -> Size | None:

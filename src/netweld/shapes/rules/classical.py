@@ -4,8 +4,8 @@ import onnx_ir as ir
 
 from netweld.dims import Size
 from netweld.shapes.facts import Fact
-from netweld.shapes.registry import rule
-from netweld.shapes.site import Site
+from netweld.shapes.nodes.registry import rule
+from netweld.shapes.nodes.site import Site
 
 _FLOAT = ir.DataType.FLOAT
 

@@ -7,9 +7,9 @@ import onnx_ir as ir
 from netweld import dims
 from netweld.dims import Dim, Size
 from netweld.shapes.facts import Element, Fact, Items, PartialShape, common_shape
-from netweld.shapes.registry import rule
+from netweld.shapes.nodes.registry import rule
+from netweld.shapes.nodes.site import Site, Unknown
 from netweld.shapes.rules.arithmetic import select
-from netweld.shapes.site import Site, Unknown
 from netweld.shapes.walk import enter
 
 _MOST_PASSES = 16

@@ -3,8 +3,8 @@
 import onnx_ir as ir
 
 from netweld.shapes.facts import Fact, Shape
-from netweld.shapes.registry import rule
-from netweld.shapes.site import Site
+from netweld.shapes.nodes.registry import rule
+from netweld.shapes.nodes.site import Site
 
 
 def dtype_attribute(site: Site, name: str) -> ir.DataType | None:

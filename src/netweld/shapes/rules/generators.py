@@ -9,11 +9,11 @@ import onnx_ir as ir
 
 from netweld import dims
 from netweld.dims import Dim, Size
-from netweld.shapes import elements
 from netweld.shapes.facts import FLOAT_TYPES, Element, Fact, Real
-from netweld.shapes.registry import rule
+from netweld.shapes.nodes import elements
+from netweld.shapes.nodes.registry import rule
+from netweld.shapes.nodes.site import Site, Unknown
 from netweld.shapes.rules.elementwise import dtype_attribute
-from netweld.shapes.site import Site, Unknown
 
 _LITERAL_TYPES = {
     "value_float": np.float32,

@@ -5,8 +5,8 @@ import onnx_ir as ir
 
 from netweld.dims import Size
 from netweld.shapes.facts import Fact, static
-from netweld.shapes.registry import rule
-from netweld.shapes.site import Site, Unknown
+from netweld.shapes.nodes.registry import rule
+from netweld.shapes.nodes.site import Site, Unknown
 
 
 def _check_indices(site: Site, size: Size) -> None:

@@ -8,8 +8,8 @@ import numpy as np
 from netweld import dims
 from netweld.dims import Size
 from netweld.shapes.facts import Fact, Shape, can_track, static
-from netweld.shapes.registry import rule
-from netweld.shapes.site import Site, Unknown
+from netweld.shapes.nodes.registry import rule
+from netweld.shapes.nodes.site import Site, Unknown
 
 
 def joined_shape(site: Site, shapes: Sequence[Shape | None], axis: int) -> list[Size | None]:

@@ -5,9 +5,9 @@ from collections import Counter
 
 from netweld.dims import Size
 from netweld.shapes.facts import Fact, Shape
-from netweld.shapes.registry import rule
+from netweld.shapes.nodes.registry import rule
+from netweld.shapes.nodes.site import Site
 from netweld.shapes.rules.elementwise import stretch_operand
-from netweld.shapes.site import Site
 
 _EINSUM_TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
 

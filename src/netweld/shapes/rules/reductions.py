@@ -5,9 +5,9 @@ from functools import reduce
 import numpy as np
 
 from netweld.shapes.facts import INTEGER_RANGES, Element, Fact, Shape, static
-from netweld.shapes.registry import rule
+from netweld.shapes.nodes.registry import rule
+from netweld.shapes.nodes.site import Site, Unknown
 from netweld.shapes.rules.arithmetic import compute
-from netweld.shapes.site import Site, Unknown
 
 # The op that joins two elements, and the result for none.
 _FOLDS = {

@@ -4,8 +4,8 @@ import numpy as np
 
 from netweld.dims import Dim, Size
 from netweld.shapes.facts import Fact, PartialShape, Shape, static
-from netweld.shapes.registry import rule
-from netweld.shapes.site import Site, Unknown
+from netweld.shapes.nodes.registry import rule
+from netweld.shapes.nodes.site import Site, Unknown
 
 
 def _same_elements(site: Site, shape: PartialShape | list[Size | None] | list[Size]) -> Fact:

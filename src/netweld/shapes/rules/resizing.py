@@ -7,10 +7,10 @@ import onnx_ir as ir
 
 from netweld import dims
 from netweld.dims import Size
-from netweld.shapes import elements
 from netweld.shapes.facts import Element, Fact, PartialShape, Real, Shape, static
-from netweld.shapes.registry import rule
-from netweld.shapes.site import Site, Unknown
+from netweld.shapes.nodes import elements
+from netweld.shapes.nodes.registry import rule
+from netweld.shapes.nodes.site import Site, Unknown
 
 
 def _given(site: Site, index: int) -> Fact | None:

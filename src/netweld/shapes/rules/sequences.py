@@ -8,10 +8,10 @@ import onnx_ir as ir
 from netweld import dims
 from netweld.dims import Size
 from netweld.shapes.facts import Fact, Items, common_shape
-from netweld.shapes.registry import rule
+from netweld.shapes.nodes.registry import rule
+from netweld.shapes.nodes.site import Site, Unknown
 from netweld.shapes.rules.elementwise import dtype_attribute
 from netweld.shapes.rules.joining import check_lengths, joined_shape, split_parts
-from netweld.shapes.site import Site, Unknown
 
 _MOST_LISTED = 256
 

@@ -4,9 +4,9 @@ import onnx_ir as ir
 
 from netweld.dims import Size
 from netweld.shapes.facts import Fact
-from netweld.shapes.registry import rule
+from netweld.shapes.nodes.registry import rule
+from netweld.shapes.nodes.site import Site, Unknown
 from netweld.shapes.rules.elementwise import dtype_attribute
-from netweld.shapes.site import Site, Unknown
 
 
 @rule("RNN", "GRU", "LSTM")

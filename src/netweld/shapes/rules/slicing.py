@@ -5,9 +5,9 @@ import numpy as np
 from netweld import dims
 from netweld.dims import Size
 from netweld.shapes.facts import Fact, static
-from netweld.shapes.knowledge import Knowledge
-from netweld.shapes.registry import rule
-from netweld.shapes.site import Site
+from netweld.shapes.nodes.registry import rule
+from netweld.shapes.nodes.site import Site
+from netweld.shapes.sizes.knowledge import Knowledge
 
 # Exporters write "to the end" as either of these.
 _INT32_MAX, _INT64_MAX = 2**31 - 1, 2**63 - 1

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from netweld import dims
 from netweld.dims import Size
 from netweld.shapes.facts import Fact, Shape
-from netweld.shapes.registry import rule
-from netweld.shapes.site import Site, Unknown
+from netweld.shapes.nodes.registry import rule
+from netweld.shapes.nodes.site import Site, Unknown
 
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 

@@ -2,12 +2,12 @@
 
 import math
 
-from netweld.codegen.formula import Epilogue, Formula
-from netweld.codegen.function import Function, Point
+from netweld.codegen.builder.function import Function, Point
+from netweld.codegen.builder.values import Int, Value
+from netweld.codegen.formulas.formula import Epilogue, Formula
 from netweld.codegen.kernels.attention.scores import LOWEST, Visible, capped, normalizer, weight
 from netweld.codegen.kernels.lanes import across_lanes, sums_of_rows
 from netweld.codegen.kernels.microkernel import Panel, multiply_in_runs
-from netweld.codegen.values import Int, Value
 from netweld.dims import ceil_div
 from netweld.program.attention import AttendFew
 

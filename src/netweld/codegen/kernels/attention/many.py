@@ -6,12 +6,12 @@ softmax needs no sums across lanes, and keys and values are the microkernel's sc
 
 import math
 
-from netweld.codegen.formula import Epilogue, Formula
-from netweld.codegen.function import Function, Point
+from netweld.codegen.builder.function import Function, Point
+from netweld.codegen.builder.values import Condition, Int, Value
+from netweld.codegen.formulas.formula import Epilogue, Formula
 from netweld.codegen.kernels.attention.scores import LOWEST, Visible, capped, normalizer, weight
 from netweld.codegen.kernels.lanes import across_lanes, in_all_lanes, transposed
 from netweld.codegen.kernels.microkernel import Panel, multiply
-from netweld.codegen.values import Condition, Int, Value
 from netweld.dims import ceil_div
 from netweld.program.attention import AttendMany
 

@@ -2,9 +2,9 @@
 
 import math
 
-from netweld.codegen import transcendental
-from netweld.codegen.function import Function, Point
-from netweld.codegen.values import Int, Value
+from netweld.codegen.builder.function import Function, Point
+from netweld.codegen.builder.values import Int, Value
+from netweld.codegen.formulas import transcendental
 from netweld.program.attention import Heads
 
 # The largest score starts from here. From minus infinity, a hidden row would turn to NaN.

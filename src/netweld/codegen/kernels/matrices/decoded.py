@@ -3,11 +3,11 @@
 A task's panels stay in the second-level cache, and a tile's rows in the first while it meets them.
 """
 
-from netweld.codegen.function import Function
+from netweld.codegen.builder.function import Function
+from netweld.codegen.builder.values import Int, Value
 from netweld.codegen.kernels.matrices.rows import row_point, store_tile
 from netweld.codegen.kernels.matrices.weights import Weights
 from netweld.codegen.kernels.microkernel import UNROLL, Panel, multiply_in_runs
-from netweld.codegen.values import Int, Value
 from netweld.dims import ceil_div, product
 from netweld.program.arrays import LINE_BYTES
 from netweld.program.matrices import Decoded

@@ -1,8 +1,8 @@
 """An embedding's rows, from the packing that a product with it uses."""
 
-from netweld.codegen.code import unravel
-from netweld.codegen.formula import Epilogue, Formula
-from netweld.codegen.function import Function, Point
+from netweld.codegen.builder.code import unravel
+from netweld.codegen.builder.function import Function, Point
+from netweld.codegen.formulas.formula import Epilogue, Formula
 from netweld.codegen.kernels.matrices.rows import row_point
 from netweld.codegen.kernels.matrices.weights import Weights
 from netweld.dims import ceil_div, product

@@ -1,11 +1,11 @@
 """Rows that are rounded to 8 bits, a run at a time, and multiplied by integer weights."""
 
+from netweld.codegen.builder.function import Function
+from netweld.codegen.builder.values import Int, Value, literal
 from netweld.codegen.dots import accumulate, pair_sums
-from netweld.codegen.function import Function
 from netweld.codegen.kernels.lanes import across_lanes
 from netweld.codegen.kernels.matrices.rows import padded_vector
 from netweld.codegen.kernels.matrices.weights import Weights
-from netweld.codegen.values import Int, Value, literal
 from netweld.program.dots import PMADDWD, VPDPBUSD
 from netweld.program.matrices import RUN, Streamed
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from netweld.codegen.code import unravel
-from netweld.codegen.formula import Epilogue
-from netweld.codegen.function import Function, Point
-from netweld.codegen.values import Int, Value
+from netweld.codegen.builder.code import unravel
+from netweld.codegen.builder.function import Function, Point
+from netweld.codegen.builder.values import Int, Value
+from netweld.codegen.formulas.formula import Epilogue
 from netweld.dims import ceil_div
 from netweld.program.kernels import Kernel
 from netweld.program.view import View

@@ -1,10 +1,10 @@
 """Rows times a matrix that is decoded in registers."""
 
-from netweld.codegen.function import Function
+from netweld.codegen.builder.function import Function
+from netweld.codegen.builder.values import Int, Value
 from netweld.codegen.kernels.matrices.rounded import RoundedRows
 from netweld.codegen.kernels.matrices.rows import padded_vector, store_tile
 from netweld.codegen.kernels.matrices.weights import Weights
-from netweld.codegen.values import Int, Value
 from netweld.dims import ceil_div, product
 from netweld.program.matrices import RUN, Streamed
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from netweld.codegen.function import Function
-from netweld.codegen.values import Int, Value, literal
+from netweld.codegen.builder.function import Function
+from netweld.codegen.builder.values import Int, Value, literal
 from netweld.program.matrices import BITS, RUN, Packing
 from netweld.program.view import View
 

@@ -1,8 +1,8 @@
 """Linux and macOS, on libc and pthreads."""
 
+from netweld.codegen.builder.values import Int, Value, literal
 from netweld.codegen.runtime.routine import NULL
 from netweld.codegen.runtime.systems.shim import ALIGNMENT, Shim
-from netweld.codegen.values import Int, Value, literal
 
 _PAGE, _HUGE_PAGE, _MADV_HUGEPAGE = 4096, 2 << 20, 14
 _AFFINITY_WORDS = 16

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 
+from netweld.codegen.builder.values import Int, Value
 from netweld.codegen.runtime.routine import Routine
-from netweld.codegen.values import Int, Value
 
 # The words to set aside for a lock, and for what sleepers wait on. Both start as zeros.
 LOCK_WORDS = 16

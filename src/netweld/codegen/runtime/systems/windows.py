@@ -1,8 +1,8 @@
 """Windows, on kernel32 and either C runtime."""
 
+from netweld.codegen.builder.values import Int, Value, literal
 from netweld.codegen.runtime.routine import NULL
 from netweld.codegen.runtime.systems.shim import ALIGNMENT, Shim
-from netweld.codegen.values import Int, Value, literal
 
 _NO_FLAGS, _INFINITE = literal(0, "int32"), literal(-1, "int32")
 _THIS_PROCESS = -1

@@ -1,0 +1,1 @@
+"""Writes LLVM IR as text: control flow, scalars, vectors, and a kernel's frame."""

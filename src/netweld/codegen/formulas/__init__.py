@@ -1,0 +1,1 @@
+"""The instructions of elementwise expressions."""

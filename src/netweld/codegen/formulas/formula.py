@@ -1,0 +1,275 @@
+"""The one emitter of elementwise expressions, for fused loops and for every epilogue."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from netweld.codegen.builder.function import Function, Point
+from netweld.codegen.builder.values import FLOATS, UNSIGNED, Int, Value, literal
+from netweld.codegen.formulas import random, transcendental
+from netweld.codegen.formulas.quantized import CONVERSIONS
+from netweld.dims import Dim
+from netweld.program.expression import Expr
+from netweld.program.kernels import Kernel
+from netweld.program.view import ITEM_BYTES, View
+
+Emitter = Callable[..., Value]
+
+_SHORT_TERMS = 12
+_POLYNOMIALS = ("exp", "log", "erf", "tanh", "uniform", "normal")
+
+
+def _instruction(on_floats: str, on_integers: str) -> Emitter:
+    return lambda f, a, b: f.op(on_floats if a.dtype in FLOATS else on_integers, a, b)
+
+
+def _comparison(on_floats: str, signed: str, unsigned: str) -> Emitter:
+    predicates = dict.fromkeys(FLOATS, on_floats) | dict.fromkeys(UNSIGNED, unsigned)
+    return lambda f, a, b: f.compare(predicates.get(a.dtype, signed), a, b)
+
+
+def _intrinsic(name: str) -> Emitter:
+    return lambda f, x: f.intrinsic(name, x)
+
+
+def _from_libm(name: str) -> Emitter:
+    """One call for each lane."""
+
+    def emit(f: Function, *numbers: Value) -> Value:
+        operands = f.alike(*numbers)
+        vector = operands[0]
+        if not vector.lanes:
+            return f.pure(f.call_text("float", name, operands), "float32", 0, operands)
+        for lane in range(vector.lanes):
+            parts = (f.pure(f"extractelement {x}, i32 {lane}", "float32", 0, [x]) for x in operands)
+            value = emit(f, *parts)
+            text = f"insertelement {vector}, {value}, i32 {lane}"
+            vector = f.pure(text, "float32", vector.lanes, (vector, value))
+        return vector
+
+    return emit
+
+
+def _negative(f: Function, x: Value) -> Value:
+    if x.dtype in FLOATS:
+        return f.pure(f"fneg {x}", x.dtype, x.lanes, [x])
+    return f.op("sub", 0, x)
+
+
+def _absolute(f: Function, x: Value) -> Value:
+    if x.dtype in FLOATS:
+        return f.intrinsic("fabs", x)
+    return f.select(f.compare("slt", x, 0), _negative(f, x), x)
+
+
+def _rounded_product(f: Function, a: Value, b: Value) -> Value:
+    """Never fused with an addition. On AArch64 the addition's flag alone would allow that."""
+    if a.dtype not in FLOATS:
+        return f.op("mul", a, b)
+    return f.intrinsic("arithmetic.fence", f.mul(a, b))
+
+
+def _harmless_divisor(f: Function, divisor: Value) -> Value:
+    """Division by 0, and of the lowest integer by -1, would trap."""
+    return f.select(f.compare("ule", f.op("add", divisor, 1), 1), 1, divisor)
+
+
+def _divide(f: Function, a: Value, b: Value) -> Value:
+    if a.dtype in FLOATS:
+        return f.div(a, b)
+    quotient = f.op("sdiv", a, _harmless_divisor(f, b))
+    quotient = f.select(f.compare("eq", b, -1), _negative(f, a), quotient)
+    return f.select(f.compare("eq", b, 0), 0, quotient)
+
+
+def _extreme(larger: bool) -> Emitter:
+    def emit(f: Function, a: Value, b: Value) -> Value:
+        if a.dtype not in FLOATS:
+            sign = "u" if a.dtype in UNSIGNED else "s"
+            return f.intrinsic(sign + ("max" if larger else "min"), a, b)
+        extreme = f.at_least(a, b) if larger else f.at_most(a, b)
+        return f.select(f.compare("uno", b, b), b, extreme)
+
+    return emit
+
+
+def _bound(on_floats: Emitter, larger: bool) -> Emitter:
+    return lambda f, a, b: (on_floats if a.dtype in FLOATS else _extreme(larger))(f, a, b)
+
+
+def _round_to_half(f: Function, x: Value) -> Value:
+    """By adding a number whose last bit is float16's, since not every CPU can convert."""
+    size = f.intrinsic("fabs", x)
+    power = f.op("and", f.convert("bitcast", size, "int32"), 0x7F800000)
+    rounder = f.at_most(f.at_least(f.convert("bitcast", power, "float32"), 2.0**-14), 2.0**16)
+    rounder = f.mul(rounder, 2.0**13)
+    rounded = f.sub(f.add(size, rounder), rounder)
+    return f.intrinsic("copysign", f.select(f.compare("ogt", rounded, 65504), math.inf, rounded), x)
+
+
+OPERATIONS: dict[str, Emitter] = {
+    "add": _instruction("fadd contract", "add"),
+    "sub": _instruction("fsub contract", "sub"),
+    "mul": _instruction("fmul contract", "mul"),
+    "rounded_mul": _rounded_product,
+    "div": _divide,
+    "remainder": lambda f, a, b: f.op("srem", a, _harmless_divisor(f, b)),
+    "neg": _negative,
+    "abs": _absolute,
+    "max": _extreme(larger=True),
+    "min": _extreme(larger=False),
+    # As max and min, for a bound that is not NaN.
+    "at_least": _bound(Function.at_least, larger=True),
+    "at_most": _bound(Function.at_most, larger=False),
+    "sqrt": _intrinsic("sqrt"),
+    "floor": _intrinsic("floor"),
+    "ceil": _intrinsic("ceil"),
+    "round": _intrinsic("rint"),
+    "round_to_half": _round_to_half,
+    "exp": transcendental.exp,
+    "log": transcendental.log,
+    "erf": transcendental.erf,
+    "tanh": transcendental.tanh,
+    "sin": transcendental.sin,
+    "cos": transcendental.cos,
+    **{
+        name: _from_libm(f"{name}f")
+        for name in ("pow", "fmod", "tan", "sinh", "cosh", "expm1", "log1p")
+    },
+    **{
+        f"a{name}": _from_libm(f"a{name}f")
+        for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+    },
+    # Of a position and a key.
+    "uniform": random.uniform,
+    "normal": random.normal,
+    "copysign": lambda f, a, b: f.intrinsic("copysign", a, b),
+    "equal": _comparison("oeq", "eq", "eq"),
+    "unequal": _comparison("une", "ne", "ne"),
+    "less": _comparison("olt", "slt", "ult"),
+    "less_equal": _comparison("ole", "sle", "ule"),
+    "greater": _comparison("ogt", "sgt", "ugt"),
+    "greater_equal": _comparison("oge", "sge", "uge"),
+    "and": _instruction("and", "and"),
+    "or": _instruction("or", "or"),
+    "xor": _instruction("xor", "xor"),
+    "where": Function.select,
+}
+
+
+def cast(f: Function, x: Value, dtype: str) -> Value:
+    unsigned = x.dtype in UNSIGNED
+    if dtype == x.dtype:
+        return x
+    if dtype == "bool":
+        return f.compare("une" if x.dtype in FLOATS else "ne", x, 0)
+    if dtype in FLOATS and x.dtype in FLOATS:
+        return f.convert("fpext" if dtype == "float64" else "fptrunc", x, dtype)
+    if dtype in FLOATS:
+        return f.convert("uitofp" if unsigned else "sitofp", x, dtype)
+    if x.dtype in FLOATS:
+        wide = f.convert("fptosi", x, "int64" if dtype == "int64" else "int32")
+        # Out of range the value is anyone's guess, but it must be one value to be checked.
+        x = f.pure(f"freeze {wide}", wide.dtype, wide.lanes, [wide])
+    if x.dtype == "bool" or ITEM_BYTES[dtype] > ITEM_BYTES[x.dtype]:
+        return f.convert("zext" if unsigned else "sext", x, dtype)
+    if ITEM_BYTES[dtype] < ITEM_BYTES[x.dtype]:
+        return f.convert("trunc", x, dtype)
+    return Value(x.ref, dtype, x.lanes, x.depth)
+
+
+def _checked_index(f: Function, index: Value, size: Value, point: Point) -> Value:
+    index = f.select(f.compare("slt", index, 0), f.op("add", index, size), index)
+    outside = wrong = f.compare("uge", index, size)
+    if wrong.lanes:
+        if point.count is not None:
+            wrong = f.op("and", wrong, f.first_lanes(point.count))
+        name = f"llvm.vector.reduce.or.v{f.lanes}i1"
+        wrong = f.emit(f.call_text("i1", name, [wrong]), "bool")
+    with f.when(wrong):
+        f.fail()
+    return f.select(outside, 0, index)
+
+
+def _number(f: Function, term: Expr) -> Value:
+    if isinstance(term.number, Dim):
+        return cast(f, f.value(f.size(term.number)), term.dtype)
+    return literal(term.number, term.dtype)
+
+
+def _position(f: Function, view: View, point: Point) -> Value:
+    def typed(number: Int) -> Value:
+        return cast(f, f.value(number), view.dtype)
+
+    first, axis = typed(f.distance(view, point) + f.size(view.offset)), point.axis
+    if axis is None or view.shape[axis] == 1 or view.strides[axis] == 0:
+        return first
+    steps = f.op("mul", f.lane_numbers(view.dtype), typed(f.size(view.strides[axis])))
+    return f.op("add", first, steps)
+
+
+def _streams(f: Function, pixel_axes: Sequence[int], views: list[View]) -> list[View]:
+    return [
+        view
+        for view in dict.fromkeys(views)
+        if view.merged_stride(pixel_axes) != 0 and view.buffer not in f.relocated
+    ]
+
+
+class Formula:
+    """An expression, ready to be emitted at many points."""
+
+    def __init__(self, expression: Expr) -> None:
+        self.terms = expression.terms()
+        self.loads = [term.view for term in self.terms if term.view and term.op == "load"]
+
+    @property
+    def is_long(self) -> bool:
+        """Whether it belongs in a loop, which keeps code small and registers free."""
+        return len(self.terms) > _SHORT_TERMS or any(t.op in _POLYNOMIALS for t in self.terms)
+
+    def streams(self, f: Function, pixel_axes: Sequence[int]) -> list[View]:
+        """The tensors in main memory that it touches anew at each pixel."""
+        return _streams(f, pixel_axes, self.loads)
+
+    def at(self, f: Function, point: Point, results: Sequence[Value] = ()) -> Value:
+        values: dict[Expr, Value] = {}
+        for term in self.terms:
+            args = [values[arg] for arg in term.args]
+            if term.view is not None and term.op == "position":
+                value = _position(f, term.view, point)
+            elif term.view is not None:
+                value = f.read(term.view, point, *args)
+            elif term.op == "constant":
+                value = _number(f, term)
+            elif term.op == "result":
+                assert isinstance(term.number, int)
+                value = results[term.number]
+            elif term.op == "cast":
+                value = cast(f, args[0], term.dtype)
+            elif term.op in CONVERSIONS:
+                value = CONVERSIONS[term.op](f, term.dtype, *args)
+            elif term.op == "checked":
+                value = _checked_index(f, args[0], _number(f, term), point)
+            else:
+                value = OPERATIONS[term.op](f, *args)
+            values[term] = value
+        return value
+
+
+def scalar_value(f: Function, expression: Expr) -> Value:
+    """Of an expression whose views have no axes."""
+    return Formula(expression).at(f, Point([], None))
+
+
+class Epilogue(Formula):
+    """What a kernel does with each vector that it has computed."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(kernel.formula)
+        self.output = kernel.output
+
+    def streams(self, f: Function, pixel_axes: Sequence[int]) -> list[View]:
+        return _streams(f, pixel_axes, [self.output, *self.loads])
+
+    def store(self, f: Function, point: Point, *results: Value) -> None:
+        f.write(self.output, point, self.at(f, point, results))

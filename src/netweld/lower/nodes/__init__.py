@@ -1,0 +1,1 @@
+"""The walk over a graph's nodes, and what the lowering of each may ask for."""

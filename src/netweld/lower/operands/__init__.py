@@ -1,0 +1,1 @@
+"""Brings an op's operands into the form that its kernel reads."""

@@ -1,0 +1,1 @@
+"""What happens to ops after the walk: fusion, chains, reuse and linking."""

@@ -1,0 +1,1 @@
+"""Where tensors lie: layouts, channel lists, buffers and constants."""

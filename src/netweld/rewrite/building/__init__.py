@@ -1,0 +1,1 @@
+"""Ways to build the nodes of a replacement, which several families share."""

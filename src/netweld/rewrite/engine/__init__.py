@@ -1,0 +1,1 @@
+"""The worklist driver, and what it gives a rule and takes from it."""

@@ -1,0 +1,1 @@
+"""Ways to read a few nodes as one piece of arithmetic, which several families share."""

@@ -1,0 +1,1 @@
+"""Sequences that pass through control flow, as tensors."""

@@ -1,0 +1,1 @@
+"""The symbols of one model, and what is known about them."""
