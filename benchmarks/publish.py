@@ -11,6 +11,11 @@ from benchmarks.sets import OTHERS, SETS, set_of
 
 START, END = "<!-- results: written by benchmarks.publish -->", "<!-- end of results -->"
 _NAMES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "litert": "LiteRT"}
+_RATIOS = {
+    "sizes": ("New sizes and small calls", "On one thread", "Ratio"),
+    "scaling": ("Scaling", "Comparison", "Speed per image"),
+    "exported": ("Exported libraries", "Model", "Speed over the session"),
+}
 
 
 def grouped(results):
@@ -31,26 +36,42 @@ def _table(headers, rows):
     return "\n".join(f"| {' | '.join(cells)} |" for cells in [headers, rule, *rows])
 
 
-def _milliseconds(race, name):
+def _three_digits(number):
+    return f"{float(format(number, '.3g')):g}"
+
+
+def _speed(race, name):
     engine = race["engines"].get(name)
     if engine is None:
         return "failed" if "failed" in race or name in race.get("left_out", ()) else ""
-    figure = f"{engine['milliseconds']:.{3 if engine['milliseconds'] < 999 else 4}g}"
-    return figure + {True: "", False: " (wrong)", None: " (unchecked)"}[engine["agrees"]]
+    verdict = {True: "", False: " (peer wrong)", None: " (unchecked)"}[engine["agrees"]]
+    return times(engine["netweld_speed"]) + verdict
 
 
 def _race_table(models):
+    """One time for each model, since times from different minutes cannot be compared."""
     races = [race for by_threads in models.values() for race in by_threads.values()]
-    engines = list(dict.fromkeys(name for race in races for name in race["engines"]))
-    headers, means, rows = ["Model"], ["**Geometric mean**"], [[name] for name in models]
+    peers = list(dict.fromkeys(n for race in races for n in race["engines"] if n != "netweld"))
+    headers, means, rows = ["Model", "ms"], ["**Mean over the faster peer**", ""], []
+    for name, by_threads in models.items():
+        ours = by_threads[min(by_threads)]["engines"].get("netweld")
+        rows.append([name, _three_digits(ours["milliseconds"]) if ours else ""])
     for threads in sorted({race["threads"] for race in races}):
-        headers += [f"{_NAMES.get(name, name)} ms" for name in engines]
-        headers.append(f"Speed, {threads} thread{'s' * (threads > 1)}")
+        headers += [f"{_NAMES.get(name, name)}, {threads}" for name in peers]
         column = [by_threads.get(threads, {"engines": {}}) for by_threads in models.values()]
         for row, race in zip(rows, column, strict=True):
-            row += [*(_milliseconds(race, name) for name in engines), times(lead(race))]
-        means += [""] * len(engines) + [f"**{times(mean_lead(column))}**"]
+            row += [_speed(race, name) for name in peers]
+        means += [""] * (len(peers) - 1) + [f"**{times(mean_lead(column))}**"]
     return _table(headers, [*rows, means])
+
+
+def _decoder_table(decoders):
+    rows = []
+    for title, engines in decoders.items():
+        ours, theirs = engines["netweld"], engines["onnxruntime"]
+        speeds = (times(theirs[key] / ours[key]) for key in ("token_seconds", "prompt_seconds"))
+        rows.append([title, *speeds, *(f"{each['megabytes']:.0f}" for each in (ours, theirs))])
+    return _table(["Decoder", "Tokens", "Prompt", "Peak MB", "ONNX Runtime's peak MB"], rows)
 
 
 def _setting(results):
@@ -64,7 +85,8 @@ def _setting(results):
     return (
         f"{machine['cpu']}, {machine['cores']} cores, {machine['system']}, "
         f"Python {machine['python']}{software}.\n"
-        "Speed is netweld's over the fastest peer on that model; below 1x is a loss."
+        "Each ratio is netweld's speed over that peer's on so many threads; below 1x is a loss.\n"
+        "Means are geometric, and ms is netweld's time on one thread."
     )
 
 
@@ -72,12 +94,12 @@ def markdown(results):
     parts = [_setting(results)]
     for title, models in grouped(results).items():
         parts += [f"### {title}", _race_table(models)]
-    if "scaling" in results:
-        rows = [[title, times(speed)] for title, speed in results["scaling"].items()]
-        parts += ["### Scaling", _table(["Comparison", "Speed per image"], rows)]
-    if "exported" in results:
-        rows = [[title, times(speed)] for title, speed in results["exported"].items()]
-        parts += ["### Exported libraries", _table(["Model", "Speed over the session"], rows)]
+    if "decoders" in results:
+        parts += ["### Decoders, over ONNX Runtime", _decoder_table(results["decoders"])]
+    for section, (heading, *headers) in _RATIOS.items():
+        if section in results:
+            rows = [[title, times(ratio)] for title, ratio in results[section].items()]
+            parts += [f"### {heading}", _table(headers, rows)]
     for model, engines in results.get("startup", {}).items():
         rows = [
             [_NAMES.get(title, title), f"{each['seconds']:.2f}", f"{each['megabytes']:.0f}"]

@@ -51,6 +51,49 @@ SETS = {
             "mp_selfie_segmentation",
         ],
     ),
+    "int8": ModelSet(
+        "int8, QDQ",
+        _ONNX_PEERS,
+        [
+            f"{name}_qdq"
+            for name in (
+                "resnet18",
+                "resnet50",
+                "mobilenet_v2",
+                "mobilenet_v3_large",
+                "squeezenet1_1",
+                "unet",
+            )
+        ],
+    ),
+    "int8_other": ModelSet(
+        "int8, other forms",
+        _ONNX_PEERS,
+        [
+            "resnet18_qdq_s8",
+            "resnet18_qop",
+            "mobilenet_v2_qop",
+            "resnet18_dynamic",
+            "minilm_l6_dynamic",
+            "whisper_tiny_encoder_dynamic",
+        ],
+    ),
+    "int8_tflite": ModelSet(
+        "int8, TFLite",
+        ["litert"],
+        [
+            "micro_mobilenet_v2_int8",
+            "tf_mobilenet_v1_uint8",
+            "tiny_vww_96_int8",
+            "tiny_pretrainedResnet_quant",
+        ],
+    ),
+    "detector": ModelSet(
+        "Detectors, with their post-processing",
+        _ONNX_PEERS,
+        ["ssdlite", "faster_rcnn", "mask_rcnn", "retinanet", "yolo_nms", "yolo_top"],
+    ),
+    "fused": ModelSet("Fused and 4-bit encoders", _ONNX_PEERS, ["minilm_l6_fused", "minilm_l6_q4"]),
 }
 OTHERS = ModelSet("Other models", None, [])
 

@@ -34,10 +34,10 @@ def test_table_and_chart_show_wins_losses_and_failures(tmp_path, monkeypatch):
     lines = page.read_text().splitlines()
     assert (lines[0], lines[-1]) == ("before", "after")
     assert "stale" not in lines
-    assert "| resnet18 | 1 | 8 | 9 | 8.00x |" in lines
-    assert "| unet | 4 | 6 | 2 | 0.50x |" in lines
-    assert "| r3d_18 | failed | failed | failed |  |" in lines
-    assert "| **Geometric mean** |  |  |  | **2.00x** |" in lines
+    assert "| resnet18 | 1 | 8.00x | 9.00x |" in lines
+    assert "| unet | 4 | 1.50x | 0.50x |" in lines
+    assert "| r3d_18 |  | failed | failed |" in lines
+    assert "| **Mean over the faster peer** |  |  | **2.00x** |" in lines
     assert {"8.00x", "0.50x", "2.00x", "no result"} <= {
         *ElementTree.parse(chart).getroot().itertext()
     }

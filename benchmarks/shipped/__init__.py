@@ -1,0 +1,1 @@
+"""Models in the forms that people ship: quantized, fused, with a detection head or a KV cache."""
