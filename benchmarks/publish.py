@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from benchmarks.chart import draw_chart
-from benchmarks.results import lead, mean_lead, times
+from benchmarks.results import mean_lead, times
 from benchmarks.sets import OTHERS, SETS, set_of
 
 START, END = "<!-- results: written by benchmarks.publish -->", "<!-- end of results -->"

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from netweld.lower.schedule import products, winograd
+from netweld.lower.schedule import candidates, winograd
 from netweld.program.winograd import MAX_POINTS, Scheme, transforms
 from tests.cases.building import Data, build
 from tests.lower.scheduling import algorithms, compiled
@@ -31,7 +31,7 @@ def convolution(shape, kernel, strides=(1, 1), channels=20, filters=35):
 
 @pytest.mark.parametrize("scheme", SCHEMES, ids=str)
 def test_the_matrices_compute_a_correlation(scheme):
-    inputs, _, outputs = transforms(scheme.size, scheme.taps)
+    inputs, _, outputs = transforms(scheme)
     x, g = r(scheme.points * scheme.stride).astype(float), r(scheme.window).astype(float)
     phases = inputs @ x.reshape(scheme.points, scheme.stride)
     sums = [(m @ g) @ row[: len(m)] for m, row in zip(scheme.weights(), phases, strict=True)]
@@ -48,9 +48,11 @@ def test_the_kernel_of_each_scheme_agrees(scheme, monkeypatch):
     offered = itertools.cycle(schemes)
     monkeypatch.setattr(winograd, "_schemes_along", lambda window: [next(offered)])
     monkeypatch.setattr(winograd, "_estimate", lambda *_: 0)
-    plan_direct = products.plan_direct
+    plan_direct = candidates.plan_direct
     monkeypatch.setattr(
-        products, "plan_direct", lambda *given: products.replace(plan_direct(*given), cycles=1e99)
+        candidates,
+        "plan_direct",
+        lambda *given: candidates.replace(plan_direct(*given), cycles=1e99),
     )
     model = convolution("2,20,31,33", [s.window for s in schemes], [s.stride for s in schemes])
     feeds = {"x": r(2, 20, 31, 33)}

@@ -5,7 +5,7 @@ import os
 import pytest
 
 import netweld
-from netweld.lower.schedule import products
+from netweld.lower.schedule import candidates
 from tests.oracle import assert_agrees, ort_session
 from tests.rounding.exact_graphs import exact_case
 
@@ -16,9 +16,9 @@ TOLERANCE = 1e-6
 
 @pytest.fixture(autouse=True)
 def _winograd_wherever_allowed(monkeypatch):
-    plan = products.plan_direct
+    plan = candidates.plan_direct
     monkeypatch.setattr(
-        products, "plan_direct", lambda *given: products.replace(plan(*given), cycles=1e99)
+        candidates, "plan_direct", lambda *given: candidates.replace(plan(*given), cycles=1e99)
     )
 
 

@@ -13,6 +13,7 @@ from netweld.lower.nodes.crossings import departure, take_inputs
 from netweld.lower.nodes.walk import walk
 from netweld.lower.passes.link import Linker
 from netweld.lower.quantized.codes import keep_codes
+from netweld.lower.schedule.choices import Choices
 from netweld.lower.schedule.setting import Setting
 from netweld.lower.tensors.memory import Memory
 from netweld.program.machine import Machine
@@ -44,12 +45,14 @@ def lower(
     winograd: bool,
     may_assume: MayAssume,
     known: Sequence[Pack] = (),
+    choices: Choices | None = None,
 ) -> Lowered:
     """Weights that one of the `known` packs has are left there."""
     keep_codes(model.graph, machine.isa)
     graph, shapes = model.graph, infer(model, assume_equal=True, may_assume=may_assume)
     memory = Memory(machine.isa.lanes)
     setting = Setting(machine, memory, winograd, _expected_sizes(graph, shapes))
+    setting.choices = choices or setting.choices
     opsets = {"" if name == "ai.onnx" else name: n for name, n in model.opset_imports.items()}
     context = Context(setting, shapes, opsets, Rounding(model))
     inputs, outputs = take_inputs(context, list(graph.inputs)), []

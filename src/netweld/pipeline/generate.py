@@ -15,6 +15,7 @@ from netweld.errors import UnsupportedError
 from netweld.formats.onnx.stand_ins import map_types
 from netweld.lower.lowering import lower
 from netweld.lower.nodes.refusal import completed
+from netweld.lower.schedule.choices import Choices
 from netweld.pipeline.compilers import compile_modules
 from netweld.program.machine import Machine, generic_isa
 from netweld.program.program import Program
@@ -67,6 +68,7 @@ def generate(
     *,
     known: Sequence[Pack] = (),
     assumes: bool = True,
+    choices: Choices | None = None,
 ) -> tuple[Interface, Program, Weights]:
     shapes.set_input_shapes(model, input_shapes)
     if convert.needs_conversion(model):
@@ -96,6 +98,7 @@ def generate(
             winograd=winograd,
             may_assume=lambda assumption: assumes and str(assumption) not in variant.doubted,
             known=known,
+            choices=choices,
         )
     except UnsupportedError as error:
         raise completed(error, graph, standard_opsets(model.opset_imports)) from None

@@ -98,9 +98,7 @@ def _same_values(first: Array, second: Array) -> bool:
 def _shared(setting: Setting, matrix: Matrix) -> Matrix:
     values = matrix.values
     sample = values[:: len(values) // 8 + 1, :: values.shape[1] // 8 + 1].tobytes()
-    known: list[Matrix] = setting.choices.setdefault(
-        (Matrix, values.shape, matrix.group, sample), []
-    )
+    known: list[Matrix] = setting.memo.setdefault((Matrix, values.shape, matrix.group, sample), [])
     for other in known:
         pairs = (
             (getattr(each, name) for each in (matrix, other))

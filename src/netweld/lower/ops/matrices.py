@@ -63,12 +63,12 @@ def _beginning(floats: Array) -> Hashable:
 
 def _multiplied(context: Context, graph: ir.Graph) -> set[Hashable]:
     """The beginnings of the large matrices in the graph's products."""
-    choices = context.setting.choices
-    if graph not in choices:
+    memo = context.setting.memo
+    if graph not in memo:
         products = (node for node in graph if is_op(node, "MatMul", "Gemm"))
         found = (_large_floats(*_right_operand(node)) for node in products)
-        choices[graph] = {_beginning(floats) for floats in found if floats is not None}
-    beginnings: set[Hashable] = choices[graph]
+        memo[graph] = {_beginning(floats) for floats in found if floats is not None}
+    beginnings: set[Hashable] = memo[graph]
     return beginnings
 
 

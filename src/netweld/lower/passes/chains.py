@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from netweld.dims import ceil_div
 from netweld.lower.passes.accesses import meet_by_pixel, pixel_step
-from netweld.lower.passes.steps import count_users, merged
+from netweld.lower.passes.steps import count_users, merged, origins_of
 from netweld.lower.schedule.bands import plan_band, retiled, runs_of_pixels, suits_bands
 from netweld.lower.schedule.setting import Setting
 from netweld.program.kernels import Chain, Gemm, Kernel, Map, Reduce, Shuffle, Sliding
@@ -70,6 +70,7 @@ class _Chainer:
             if not all(access.writes and user in products for user, access in uses)
         ]
         is_local = all(meet_by_pixel(access for _, access in uses) for uses in handed)
+        self.setting.choices.origins = origins_of(steps)
         return is_local and suits_bands(self.setting, kernels)
 
     def private_views(self, steps: Sequence[Step]) -> list[View]:
@@ -87,6 +88,7 @@ class _Chainer:
         kernels = [step.kernel for step in steps]
         runs = runs_of_pixels(kernels)
         assert runs is not None
+        self.setting.choices.origins = origins_of(steps)
         band = plan_band(self.setting, kernels)
         block_step = block_stride(band, self.setting.lanes)
         private = {}

@@ -104,6 +104,7 @@ class Linker:
         if op.counts_as is not None and op.counts_as not in self._counted:
             self._counted.add(op.counts_as)
             self.op_counts[op.name] += 1
+        self.setting.choices.origins = op.origins
         for part in scheduled(op, self.setting):
             cost = part.flops, part.cycles
             stage.steps.append(

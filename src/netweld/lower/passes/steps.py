@@ -19,11 +19,15 @@ def count_users(steps: Sequence[Step], memory: Memory) -> Counter[int]:
     )
 
 
+def origins_of(steps: Sequence[Step]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(origin for step in steps for origin in step.origins))
+
+
 def merged(steps: Sequence[Step], algorithm: str, kernel: Kernel, cycles: Size) -> Step:
     return Step(
         " + ".join(step.op for step in steps),
         algorithm,
-        tuple(dict.fromkeys(origin for step in steps for origin in step.origins)),
+        origins_of(steps),
         sum(step.flops for step in steps),
         cycles,
         kernel,

@@ -11,6 +11,8 @@ from netweld.program.kernels import Gemm, Kernel, Sliding, Tile
 from netweld.program.view import ITEM_BYTES
 
 _BANDS_PER_THREAD = 2
+# A band's tensors fill one part in so many of the core's cache. The first is the favourite.
+_SHARES_OF_CACHE = (4, 2, 12)
 
 
 def _products(kernels: Sequence[Kernel]) -> list[Gemm]:
@@ -66,12 +68,24 @@ def _pixel_bytes(setting: Setting, kernels: Sequence[Kernel]) -> int:
     return total
 
 
+def _layers(setting: Setting, kernels: Sequence[Kernel]) -> object:
+    kinds = [(type(kernel).__name__, kernel.output.shape) for kernel in kernels]
+    return kinds, _weight_bytes(setting, kernels), _pixel_bytes(setting, kernels)
+
+
 def suits_bands(setting: Setting, kernels: Sequence[Kernel]) -> bool:
-    machine = setting.machine
     outer, pixels = map(setting.typical, runs_of_pixels(kernels) or (1, 1))
-    weights, activations = _weight_bytes(setting, kernels), pixels * _pixel_bytes(setting, kernels)
-    if outer * pixels < machine.threads * FEWEST_PIXELS:
+    if outer * pixels < setting.machine.threads * FEWEST_PIXELS:
         return False
+    candidates = _is_likely_to_gain(setting, kernels, outer, pixels), False, True
+    return setting.choices.pick("chain", _layers(setting, kernels), candidates)
+
+
+def _is_likely_to_gain(
+    setting: Setting, kernels: Sequence[Kernel], outer: int, pixels: int
+) -> bool:
+    machine = setting.machine
+    weights, activations = _weight_bytes(setting, kernels), pixels * _pixel_bytes(setting, kernels)
     if weights <= machine.l2 // 2:
         # One thread has no barrier to spare, so it gains only on what its cache cannot hold.
         return weights <= activations and (machine.threads > 1 or activations > machine.l2 * 2)
@@ -96,7 +110,8 @@ def _cycles(setting: Setting, kernels: Sequence[Kernel], rows: int) -> float:
 def plan_band(setting: Setting, kernels: Sequence[Kernel]) -> Size:
     outer, pixels = runs_of_pixels(kernels) or (1, 1)
     (row,) = _row_lengths(kernels) or {1}
-    most = max(setting.machine.l2 // 4 // _pixel_bytes(setting, kernels), FEWEST_PIXELS)
+    share = setting.choices.pick("band", _layers(setting, kernels), _SHARES_OF_CACHE)
+    most = max(setting.machine.l2 // share // _pixel_bytes(setting, kernels), FEWEST_PIXELS)
     threads = setting.machine.threads if setting.typical(outer) < setting.machine.threads * 2 else 1
     if not isinstance(pixels, int) or not isinstance(row, int):
         tallest = max((gemm.tile.rows[0] for gemm in _products(kernels)), default=1)

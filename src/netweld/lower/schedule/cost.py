@@ -6,7 +6,8 @@ for any recent core: two vector multiply-adds and two loads per cycle, four cycl
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from netweld.dims import Size, ceil_div, maximum
 from netweld.lower.schedule.setting import Setting
@@ -120,21 +121,42 @@ def share_of(rows: Size, most: int, threads: int, unit: Size) -> Size:
     return maximum(ceil_div(ceil_div(rows, parts), unit), 1) * unit
 
 
+def _arithmetic(setting: Setting, problem: Problem, tile: Tile) -> float:
+    """The cycles of one run of rows."""
+    depth, blocks = setting.typical(problem.depth), setting.typical(problem.blocks)
+    run, dot = problem.line or problem.rows, problem.dot
+    return setting.mean(run, lambda at: tile_cycles(at, tile, at.typical(run), depth, blocks, dot))
+
+
 def plan_direct(setting: Setting, problem: Problem, staged: bool = False) -> Plan:
+    tile = min(tiles(setting, problem), key=partial(_arithmetic, setting, problem))
+    return _plan(setting, problem, staged, tile)
+
+
+def other_plans(setting: Setting, problem: Problem, staged: bool) -> Iterator[Plan]:
+    """Each differs from the best in one respect. They are for tuning to try."""
+    by_width: dict[int, Tile] = {}
+    for tile in sorted(tiles(setting, problem), key=partial(_arithmetic, setting, problem)):
+        by_width.setdefault(tile.blocks[0], tile)
+    best, *others = (_plan(setting, problem, staged, tile) for tile in by_width.values())
+    unit = maximum(problem.line or best.tile.rows[0], 1)
+    yield from others[:2]
+    yield replace(best, chunk=maximum(best.chunk // (unit * 3), 1) * unit)
+    if problem.dot != SPLIT and not staged:
+        yield replace(best, panels_outermost=not best.panels_outermost)
+    asked = prefetch_lines(setting, best.tile, best.chunk, problem.rows, problem.dot)
+    yield replace(best, prefetch=0 if best.prefetch else asked)
+    yield from others[2:]
+
+
+def _plan(setting: Setting, problem: Problem, staged: bool, tile: Tile) -> Plan:
     machine = setting.machine
     outer, rows, depth, blocks, row_bytes = map(
         setting.typical,
         (problem.outer, problem.rows, problem.depth, problem.blocks, problem.row_bytes),
     )
     run, dot = problem.line or problem.rows, problem.dot
-
-    def arithmetic(tile: Tile) -> float:
-        return setting.mean(
-            run, lambda at: tile_cycles(at, tile, at.typical(run), depth, blocks, dot)
-        )
-
-    tile = min(tiles(setting, problem), key=arithmetic)
-    cycles = arithmetic(tile) * rows / setting.typical(run)
+    cycles = _arithmetic(setting, problem, tile) * rows / setting.typical(run)
     weight_bytes = depth * blocks * setting.lanes * dot.weight_bytes
     output_bytes = rows * blocks * setting.lanes * dot.source_bytes // dot.depth
     panels = math.ceil(blocks / tile.blocks[0])

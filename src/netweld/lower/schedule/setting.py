@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from netweld.dims import Size, evaluate, symbols
+from netweld.lower.schedule.choices import Choices
 from netweld.lower.tensors.memory import Memory
 from netweld.program.machine import Machine
 
@@ -30,8 +31,9 @@ class Setting:
     length: int = _LENGTHS[0]
     # The blocks per panel that a weight has been packed with, so that it is packed only once.
     panel_widths: dict[object, int] = field(default_factory=dict)
-    # What was decided for equal layers before.
-    choices: dict[object, Any] = field(default_factory=dict)
+    choices: Choices = field(default_factory=Choices)
+    # What was worked out for equal layers before.
+    memo: dict[object, Any] = field(default_factory=dict)
 
     @property
     def lanes(self) -> int:

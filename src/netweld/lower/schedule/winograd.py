@@ -180,15 +180,15 @@ def fewest_pixels(setting: Setting, direct: Problem, schemes: Schemes) -> int:
     return fewest if _are_large(setting, direct, schemes) else 0
 
 
-def choose_winograd(
+def ranked_choices(
     setting: Setting,
     direct: Problem,
     key: object,
     pixels: Sequence[Size],
     plane: Sequence[Window],
     is_allowed: Callable[[Schemes], bool],
-) -> Choice | None:
-    """The best one, for the last two of the axes of `pixels`. `key` names the weights."""
+) -> list[Choice]:
+    """The best first, for the last two of the axes of `pixels`. `key` names the weights."""
     *images, height, width = pixels
     problems = {}
     down, across = (_schemes_along(window, direct.dot.total != "float32") for window in plane)
@@ -216,18 +216,42 @@ def choose_winograd(
             width=setting.panel_widths.get((key, schemes)),
         )
     known = (tuple(problems.items()), setting.length, *setting.expected.values())
-    if known not in setting.choices:
+    if known not in setting.memo:
         likely = sorted(
             problems, key=lambda s: setting.mean(direct.rows, partial(_estimate, problems[s], s))
         )
-        setting.choices[known] = min(
+        setting.memo[known] = sorted(
             (
                 c
                 for s in likely[:_PLANNED_IN_FULL]
                 for c in _choices(setting, problems[s], s, direct.rows)
             ),
             key=lambda choice: setting.mean(direct.rows, choice.cycles),
-            default=None,
         )
-    choice: Choice | None = setting.choices[known]
-    return choice
+    ranked: list[Choice] = setting.memo[known]
+    return ranked
+
+
+def varied(ranked: Sequence[Choice]) -> Iterator[Choice]:
+    """The best, then in turns the best with other schemes, another tile and another band."""
+    if not ranked:
+        return
+    best = ranked[0]
+    yield best
+    alike = [choice for choice in ranked if choice.schemes == best.schemes]
+    turns = itertools.zip_longest(
+        _first_of_each(ranked, lambda choice: choice.schemes),
+        _first_of_each(alike, lambda choice: choice.tile),
+        _first_of_each(
+            [choice for choice in alike if choice.tile == best.tile],
+            lambda choice: choice.band(choice.problem.rows),
+        ),
+    )
+    yield from (choice for turn in turns for choice in turn if choice not in (None, best))
+
+
+def _first_of_each(choices: Sequence[Choice], kind: Callable[[Choice], object]) -> list[Choice]:
+    firsts: dict[object, Choice] = {}
+    for choice in choices:
+        firsts.setdefault(kind(choice), choice)
+    return list(firsts.values())
