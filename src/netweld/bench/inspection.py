@@ -3,6 +3,7 @@
 from typing import Any
 
 from netweld.bench.engines import Entrant, Loaded
+from netweld.program.dots import is_integer
 
 
 def summary(loaded: Loaded) -> dict[str, Any]:
@@ -20,9 +21,13 @@ def profile(loaded: Loaded, entrant: Entrant) -> dict[str, Any]:
 
     steps = loaded.session.profile(entrant.feeds)
     core_peak = peak_flops(entrant.options.get("isa"))
+    integers = [is_integer(step.algorithm) for step in steps]
+    integer_peak = peak_flops(entrant.options.get("isa"), integers=True) if any(integers) else 0.0
+    peaks = [integer_peak if each else core_peak for each in integers]
     rates = [step.flops / step.seconds if step.seconds > 0 else 0.0 for step in steps]
     return {
         "core_peak_gflops": core_peak / 1e9,
+        "core_integer_peak_gops": integer_peak / 1e9 or None,
         "steps": [
             {
                 "op": step.op,
@@ -30,8 +35,8 @@ def profile(loaded: Loaded, entrant: Entrant) -> dict[str, Any]:
                 "origins": list(step.origins),
                 "milliseconds": step.seconds * 1e3,
                 "gflops": rate / 1e9,
-                "share_of_peak": rate / (core_peak * entrant.threads),
+                "share_of_peak": rate / (peak * entrant.threads),
             }
-            for step, rate in zip(steps, rates, strict=True)
+            for step, rate, peak in zip(steps, rates, peaks, strict=True)
         ],
     }

@@ -31,7 +31,9 @@ def show_profile(profile: Mapping[str, Any], *, all_steps: bool) -> None:
     if all_steps:
         show("\nEvery step, in order:")
         _show_steps(steps, total)
-    show(f"\nOne core's measured peak is {profile['core_peak_gflops']:.0f} GFLOP/s.\n")
+    peak, integers = f"{profile['core_peak_gflops']:.0f} GFLOP/s", profile["core_integer_peak_gops"]
+    peak += f", and {integers:.0f} GOP/s for the steps on integers" if integers else ""
+    show(f"\nOne core's measured peak is {peak}.\n")
 
 
 def _kind(step: Step) -> str:

@@ -1,21 +1,48 @@
 """A loop of nothing but independent multiply-adds, to measure a core's peak with."""
 
-from netweld.codegen.builder.values import Value
+from netweld.codegen.builder.values import Int, Value
 from netweld.codegen.builder.vector import VectorCode
+from netweld.codegen.dots import accumulate, pair_sums, word_type
+from netweld.program.dots import FMA, PMADDWD, Dot
 from netweld.program.machine import Isa
 
 PEAK_SYMBOL = "netweld_peak"
 
 
-def peak_module(isa: Isa) -> tuple[str, int]:
+def _floats(code: VectorCode, places: list[Value], trips: Int) -> list[Value]:
+    factor, addend, *sums = map(code.load, places)
+    for _ in code.range(0, trips, carry=sums):
+        sums[:] = [code.fma(total, factor, addend) for total in sums]
+    return sums
+
+
+def _integers(code: VectorCode, dot: Dot, places: list[Value], trips: Int) -> list[Value]:
+    """Each sum takes two steps, from sources that are loaded anew, or the product would be kept."""
+    *weights, ones = (code.load_wide(at, dot.weight, code.lanes * dot.depth) for at in places[:3])
+    sums = [code.load(place, dot.total) for place in places[6:]]
+    for _ in code.range(0, trips, carry=sums):
+        for n in range(0, len(sums), 2):
+            words = (code.advance(places[n], k) for k in (0, 1))
+            sources = [code.splat(code.load(at, word_type(dot), vector=False)) for at in words]
+            for m, columns in enumerate((weights, weights[::-1]), n):
+                steps = list(zip(sources, columns, strict=True))
+                if dot.saturates:
+                    pairs = code.add(*(pair_sums(code, *step) for step in steps))
+                    widening = code.reinterpreted(ones, "int16")
+                    sums[m] = accumulate(code, PMADDWD, sums[m], pairs, widening)
+                for step in () if dot.saturates else steps:
+                    sums[m] = accumulate(code, dot, sums[m], *step)
+    return sums
+
+
+def peak_module(isa: Isa, dot: Dot = FMA) -> tuple[str, int]:
     """The module and the operations of one trip. `memory` holds a vector for each register."""
     code, memory = VectorCode(isa), Value("%memory", "pointer")
     places = [code.advance(memory, number * isa.lanes) for number in range(isa.registers - 2)]
-    factor, addend, *sums = map(code.load, places)
-    for _ in code.range(0, code.index(Value("%trips", "int64")), carry=sums):
-        sums[:] = [code.fma(total, factor, addend) for total in sums]
+    trips = code.index(Value("%trips", "int64"))
+    sums = _floats(code, places, trips) if dot == FMA else _integers(code, dot, places, trips)
     for place, total in zip(places, sums, strict=False):
         code.store(place, total)
     head = f"define void @{PEAK_SYMBOL}(ptr %memory, i64 %trips) nounwind {{"
     text = "\n".join([*code.declarations, head, code.body(), "ret void", "}"])
-    return text, 2 * isa.lanes * len(sums)
+    return text, 2 * isa.lanes * len(sums) * (1 if dot == FMA else 2 * dot.depth)

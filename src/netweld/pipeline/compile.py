@@ -14,6 +14,7 @@ from netweld.errors import InputError
 from netweld.pipeline import pickles
 from netweld.pipeline.cache import entry, keys, packs
 from netweld.pipeline.source import Source, snapshot
+from netweld.program.dots import FMA
 from netweld.program.machine import Machine
 from netweld.program.script import Operator
 from netweld.program.weights import Pack
@@ -127,15 +128,15 @@ def _copied_shapes(input_shapes: InputShapes | None) -> InputShapes | None:
     return copy or None
 
 
-def peak_flops(isa: str | None = None) -> float:
-    """The best rate of float32 operations a second that one core is seen to reach."""
+def peak_flops(isa: str | None = None, integers: bool = False) -> float:
+    """The best rate of float32 or 8-bit operations a second that one core is seen to reach."""
     import ctypes
 
     from netweld.codegen.peak import PEAK_SYMBOL, peak_module
     from netweld.codegen.target import compile_object
 
     chosen = host.runnable_isa(isa)
-    text, flops_per_trip = peak_module(chosen)
+    text, flops_per_trip = peak_module(chosen, (chosen.bytes or chosen.words) if integers else FMA)
     code = LoadedCode([compile_object(text, chosen)])
     spin = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(code.address(PEAK_SYMBOL))
     memory = np.zeros((chosen.registers, chosen.lanes), np.float32)

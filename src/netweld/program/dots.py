@@ -55,3 +55,10 @@ SMLAL = Dot("smlal", "int16", "int16", "int32", 1)
 SDOT = Dot("sdot", "int8", "int8", "int32", 4)
 # The most bytes by which the last step of a row may pass its end.
 MAX_DEPTH = SPLIT_CHANNELS
+
+
+def is_integer(algorithm: str) -> bool:
+    """A step's algorithm names its instruction, if that multiplies integers."""
+    return any(
+        dot.name in algorithm for dot in (PMADDWD, PMADDUBSW, VPDPWSSD, VPDPBUSD, SMLAL, SDOT)
+    )
