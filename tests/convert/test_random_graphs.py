@@ -47,6 +47,15 @@ class Grower:
         order = self.random.permutation(len(shape))
         return self.net.op("TRANSPOSE", x, order), [shape[axis] for axis in order]
 
+    def other_layout(self, x, shape):
+        """As a converter from ONNX leaves it."""
+        order = self.random.permutation(len(shape))
+        x, dims = self.net.op("TRANSPOSE", x, order), [shape[axis] for axis in order]
+        for _ in range(2):
+            x, dims = self.pick(self.activation, self.arithmetic, self.concatenate)(x, dims)
+        back = np.argsort(order)
+        return self.net.op("TRANSPOSE", x, back), [dims[axis] for axis in back]
+
     def reshape(self, x, shape):
         axis, dims = self.random.integers(len(shape)), list(shape)
         if len(shape) > 4 or (len(shape) > 2 and self.pick(True, False)):
@@ -78,10 +87,14 @@ class Grower:
             lambda: net.op(
                 "MINIMUM", net.op("MAXIMUM", x, self.pick(0.0, -1.0)), self.pick(1.0, 6.0)
             ),
-            lambda: fusions.rms(net, x, gamma=slopes),
             lambda: net.op("ADD", fusions.as_written(net, x, axes), slopes),
         ]
         return self.pick(*forms)(), shape
+
+    def normalization(self, x, shape):
+        if len(shape) == 4 and self.pick(True, False):
+            return fusions.as_written(self.net, x), shape
+        return fusions.rms(self.net, x, gamma=self.net.weights(shape[-1])), shape
 
     def idle(self, x, shape):
         net, zeros = self.net, [0] * len(shape)
@@ -124,6 +137,7 @@ class Grower:
         steps = [self.conv, self.arithmetic, self.transpose, self.reshape] * 2
         steps += [self.activation, self.mean, self.mean, self.concatenate, self.transpose]
         steps += [self.spelled_out, self.idle] * 2 + [self.pad_and_split, self.layers]
+        steps += [self.other_layout, self.normalization]
         for _ in range(10):
             x, shape = self.pick(*made[-1:] * 5, *made[-2:])
             made.append(self.pick(*steps)(x, [int(dim) for dim in shape]))

@@ -240,6 +240,33 @@ def layer_normalization(g, x):
     return Tensor(g.op("Div", centered, g.op("Sqrt", variance)), x.shapes)
 
 
+@move(2)
+def quantizers(g, x):
+    """Rounds an input, since a computed value could fall on either side of a tie."""
+    source = g.pick(*g.tensors[:2])
+    per_channel = g.opset >= 13 and source.fixed(1) == 4 and g.chance(0.3)
+    shape, dtype = (4,) * per_channel, g.pick(np.int8, np.uint8)
+    scales = g.data.uniform(0.01, 0.1, shape).astype(np.float32)
+
+    def grid():
+        zero = np.full(shape, g.pick(0, 0, 0, 9), dtype)
+        scale = g.constant(scales * np.float32(g.pick(1, 1, 1, 3)))
+        is_implied = dtype is np.uint8 and not zero.any() and g.chance(0.5)
+        return [scale] if is_implied else [scale, g.constant(zero)]
+
+    names = [source.name]
+    for _ in range(g.pick(2, 3, 4)):
+        parameters = grid()
+        codes = g.op("QuantizeLinear", g.pick(*names), *parameters)
+        names.append(g.op("DequantizeLinear", codes, *g.pick(parameters, parameters, grid())))
+    rounded = Tensor(g.op("Sub", names[-1], g.op("Abs", names[-2])), source.shapes)
+    return (
+        Tensor(g.op("Add", x.name, rounded.name), x.shapes)
+        if x.shapes == source.shapes
+        else rounded
+    )
+
+
 @move(1)
 def twin(g, x):
     """The last node once more."""

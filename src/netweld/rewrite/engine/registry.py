@@ -25,6 +25,7 @@ _STANDARD_FAMILIES = (
     "expansions",
     "no_ops",
     "duplicates",
+    "quantizers",
     "control_flow",
     "sequences",
     "activations",

@@ -198,7 +198,8 @@ def _fold_along(
 def fuse_matmul_add(node: ir.Node, context: Context) -> Outcome:
     """MatMul(a, b) + c  ->  Gemm(a, b, c)
 
-    Both factors are matrices, and `c` does not widen the product.
+    Both factors are matrices, and `c` does not widen the product. A file's MatMul of quantized
+    weights stays, since runtimes have more integer kernels for it than for Gemm.
     """
     for result, addend in (operands(node), operands(node)[::-1]):
         matmul = context.producer(result, "MatMul")
@@ -210,6 +211,8 @@ def fuse_matmul_add(node: ir.Node, context: Context) -> Outcome:
             continue
         if context.for_compiler and constant_tensor(addend) is None:
             continue  # the compiler fuses a residual by itself
+        if not context.for_compiler and context.producer(matmul.inputs[1], "DequantizeLinear"):
+            return Declined("runtimes fuse the MatMul with its DequantizeLinear")
         if not context.facts.same_shape(result, node.outputs[0]):
             return Declined("the addend may widen the product, which Gemm cannot do")
         if declined := magnified(result, context):  # a runtime may start the sum from `c`

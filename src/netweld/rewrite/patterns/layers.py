@@ -15,6 +15,7 @@ from netweld.graph.query import (
     constant_array,
     constant_tensor,
     input_at,
+    is_op,
     is_sparse,
     operands,
     use_count,
@@ -173,6 +174,8 @@ def _has_weight(matmul: ir.Node) -> bool:
 def _why_not_constant(value: ir.Value | None) -> str:
     if value is not None and value.is_initializer():
         return "is also a graph input, which a caller may override"
+    if value is not None and is_op(value.producer(), "DequantizeLinear"):
+        return "is quantized, and stays as runtimes expect it"
     return "is not a constant"
 
 
