@@ -61,6 +61,8 @@ def compile(
     input_shapes: InputShapes | None = None,
     isa: str | None = None,
     winograd: bool = True,
+    *,
+    tune: bool = False,
 ) -> Session:
     """Kernels made for this model, behind the `run` of an ONNX Runtime session.
 
@@ -68,10 +70,11 @@ def compile(
     otherwise be bound at each run. `isa` is "avx512", "avx2", "neon" or "generic", perhaps with a
     feature ("avx512+vnni", "avx2+vnni", "neon+dot"); by default it is the host's best.
     `winograd=False` keeps every convolution direct: slower, and closer in rounding.
+    `tune=True` times several kernels for each layer, once on each machine, and keeps the fastest.
     """
     from netweld.pipeline.compile import compile_model
 
-    return compile_model(model, threads, input_shapes, isa, winograd)
+    return compile_model(model, threads, input_shapes, isa, winograd, tune=tune)
 
 
 def _unpickle(version: int, state: dict[str, Any]) -> Session:

@@ -46,7 +46,7 @@ def test_the_kernel_of_each_scheme_agrees(scheme, monkeypatch):
     order = 1 if scheme.size % 2 == 0 else -1
     schemes = (scheme, Scheme(2, 3, 1))[::order]
     offered = itertools.cycle(schemes)
-    monkeypatch.setattr(winograd, "_schemes_along", lambda window: [next(offered)])
+    monkeypatch.setattr(winograd, "_schemes_along", lambda *_: [next(offered)])
     monkeypatch.setattr(winograd, "_estimate", lambda *_: 0)
     plan_direct = candidates.plan_direct
     monkeypatch.setattr(
@@ -97,7 +97,7 @@ def pooled(shape, pool, outputs="float[] y", activation="Relu", dilation=1, size
     sizes = [int(size) if size.isdigit() else 23 for size in shape.split(",")]
     feeds = {"x": r(*sizes)}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(winograd, "_schemes_along", lambda window: [Scheme(size, 3, 1)])
+        patch.setattr(winograd, "_schemes_along", lambda *_: [Scheme(size, 3, 1)])
         steps = compiled(model, feeds, 2, l2=1 << 20).profile(feeds, 1)
     assert any("winograd" in step.algorithm for step in steps)
     return any("winograd" in step.algorithm and "Pool" in step.op for step in steps)

@@ -16,6 +16,7 @@ from netweld.cli.options import (
     ReportOption,
     StdOption,
     ThreadsOption,
+    TuneOption,
     WinogradOption,
     check_destination,
     parse_input_shapes,
@@ -53,6 +54,7 @@ def bench(
     threads: ThreadsOption = None,
     isa: IsaOption = None,
     winograd: WinogradOption = True,
+    tune: TuneOption = False,
     rounds: Annotated[int, typer.Option(min=1, help="Turns that each engine takes.")] = 7,
     check: Annotated[
         bool, typer.Option("--check/--no-check", help="Compare the outputs before timing.")
@@ -79,7 +81,7 @@ def bench(
             threads=thread_count(threads),
             peers=peers,
             rounds=rounds,
-            options={"isa": isa and isa.value, "winograd": winograd},
+            options={"isa": isa and isa.value, "winograd": winograd, "tune": tune},
             profile=profile or as_json or report is not None,
             checks=check,
             on_progress=update,

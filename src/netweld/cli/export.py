@@ -10,6 +10,7 @@ from netweld.cli.options import (
     InputShapeOption,
     IsaOption,
     ModelArgument,
+    TuneOption,
     WinogradOption,
     parse_input_shapes,
 )
@@ -36,10 +37,11 @@ def export(
     threads: Annotated[
         int | None,
         typer.Option(
-            min=1, max=256, help="The threads to tune for. Default: this machine's cores."
+            min=1, max=256, help="The threads to plan for. Default: this machine's cores."
         ),
     ] = None,
     winograd: WinogradOption = True,
+    tune: TuneOption = False,
 ) -> None:
     """Compile a model to a C library, with a header and an example."""
     input_shapes = parse_input_shapes(input_shape)
@@ -56,6 +58,7 @@ def export(
             system=system and system.value,
             threads=threads,
             winograd=winograd,
+            tune=tune,
             progress=update,
         )
     rows = [(path, f"{path.stat().st_size:,}") for path in paths]

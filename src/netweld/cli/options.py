@@ -59,6 +59,9 @@ IsaOption = Annotated[
     Isa | None, typer.Option(case_sensitive=False, help="Default: the best that this CPU has.")
 ]
 WinogradOption = Annotated[bool, typer.Option(help="Allow Winograd convolutions.")]
+TuneOption = Annotated[
+    bool, typer.Option("--tune", help="Time several kernels for each layer, and keep the fastest.")
+]
 ReportOption = Annotated[
     Path | None, typer.Option("--report", metavar="R.html", help="Write a self-contained page.")
 ]

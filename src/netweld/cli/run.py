@@ -14,6 +14,7 @@ from netweld.cli.options import (
     ModelArgument,
     StdOption,
     ThreadsOption,
+    TuneOption,
     check_destination,
     parse_input_shapes,
     parse_normalization,
@@ -34,6 +35,7 @@ def run(
     input_shape: InputShapeOption = None,
     threads: ThreadsOption = None,
     isa: IsaOption = None,
+    tune: TuneOption = False,
 ) -> None:
     """Compile a model and run it once."""
     from netweld.cli.arrays import convert_feeds, describe, name_tensors, save_arrays
@@ -44,7 +46,9 @@ def run(
     normalization = parse_normalization(mean, std, bgr)
     check_destination(output, models=[source])
     with progress("Compiling") as update:
-        session = compile_model(source, threads, input_shapes, isa and isa.value, True, update)
+        session = compile_model(
+            source, threads, input_shapes, isa and isa.value, True, update, tune=tune
+        )
         update("Running")
         declared = [*session.get_inputs(), *session.get_overridable_initializers()]
         feeds = read_feeds(inputs, session_inputs(session), normalization)

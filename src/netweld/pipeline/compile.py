@@ -27,6 +27,7 @@ from netweld.runtime.variants import Variant
 
 if TYPE_CHECKING:
     from netweld.formats import ModelSource
+    from netweld.lower.schedule.choices import Choices
     from netweld.shapes import InputShapes
 
 Progress = Callable[[str], None]
@@ -51,6 +52,7 @@ class Recipe:
     input_shapes: InputShapes | None
     isa: str | None
     winograd: bool
+    tune: bool = False
 
     def build(
         self, variant: Variant, known: Sequence[Pack] = (), progress: Progress = _silent
@@ -66,12 +68,22 @@ class Recipe:
             # Keys are made now, because reading the model has found its data files.
             family = keys.digest_of("packs", self.source.digest, machine.isa)
             shared = [*known, *packs.of_family(family)]
-            generated = generate(model, machine, *options, progress, known=shared)
+            choices = self._choices(machine, variant, progress)
+            generated = generate(model, machine, *options, progress, known=shared, choices=choices)
             del model, shared
             artifact = assemble(*generated, machine, progress)
             if self.source.data_is_unchanged():
                 entry.save(self._key(machine, variant), family, artifact)
         return Executable(artifact, threads, cores.usable_cores(), _load_operator)
+
+    def _choices(self, machine: Machine, variant: Variant, progress: Progress) -> Choices | None:
+        """A variant is compiled within a run, which should not wait for more timing."""
+        if not self.tune:
+            return None
+        from netweld.pipeline.tuning.search import Search
+
+        search = Search(self.source, machine, self.input_shapes, self.winograd, progress)
+        return search.choices(timing=variant == Variant())
 
     def pickled(self) -> tuple[Any, ...]:
         return pickles.reduced(
@@ -80,10 +92,11 @@ class Recipe:
             input_shapes=self.input_shapes,
             isa=self.isa,
             winograd=self.winograd,
+            tune=self.tune,
         )
 
     def _key(self, machine: Machine, variant: Variant) -> str:
-        options = self.input_shapes, self.winograd, variant
+        options = self.input_shapes, self.winograd, self.tune, variant
         return keys.digest_of(keys.generator_digest(), self.source.digest, machine, options)
 
 
@@ -100,13 +113,16 @@ def compile_model(
     isa: str | None = None,
     winograd: bool = True,
     progress: Progress = _silent,
+    *,
+    tune: bool = False,
 ) -> Session:
     cores.thread_count(threads)
     host.runnable_isa(isa)
-    if not isinstance(winograd, bool | np.bool_):
-        raise InputError(f"winograd must be True or False, not {winograd!r}")
+    for name, switch in {"winograd": winograd, "tune": tune}.items():
+        if not isinstance(switch, bool | np.bool_):
+            raise InputError(f"{name} must be True or False, not {switch!r}")
     shapes = _copied_shapes(input_shapes)
-    recipe = Recipe(snapshot(model), threads, shapes, isa, bool(winograd))
+    recipe = Recipe(snapshot(model), threads, shapes, isa, bool(winograd), bool(tune))
     return Session(recipe, recipe.build(Variant(), progress=progress))
 
 

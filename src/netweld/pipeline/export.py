@@ -15,6 +15,8 @@ from netweld.export.library import library_of, refuse_numpy
 from netweld.export.names import chosen_name, derived_name
 from netweld.files import Content, write_together
 from netweld.pipeline.generate import generate
+from netweld.pipeline.source import snapshot
+from netweld.pipeline.tuning.search import Search
 from netweld.program.machine import SYSTEMS, Machine
 from netweld.runtime import cores, host
 from netweld.runtime.variants import Variant
@@ -34,14 +36,19 @@ def export(
     threads: int | None,
     winograd: bool,
     progress: Callable[[str], None],
+    tune: bool = False,
 ) -> list[Path]:
     """Writes every file or none, and gives their paths."""
     name = derived_name(source.stem) if name is None else chosen_name(name)
     _refuse_to_overwrite(folder)
     machine = _machine(isa, system, threads)
+    choices = None
+    if tune:
+        here = replace(machine, isa=host.runnable_isa(isa))
+        choices = Search(snapshot(source), here, input_shapes, winograd, progress).choices()
     progress("Reading the model")
-    model = formats.load(source)
-    generated = generate(model, machine, input_shapes, winograd, Variant(), progress, assumes=False)
+    options = machine, input_shapes, winograd, Variant(), progress
+    generated = generate(formats.load(source), *options, assumes=False, choices=choices)
     library = library_of(*generated, machine.isa)
     progress("Compiling")
     files = library_files(name, library, least_isa(machine.isa, library.kernels))

@@ -65,7 +65,7 @@ class Executable:
         self._runtime = process_runtime(artifact.runtime)
         self._code = LoadedCode(artifact.kernels)
         self._instructions = array("i", self.script.code)
-        self._kernels = array("Q", map(self._code.address, self.script.kernels))
+        self.kernels = array("Q", map(self._code.address, self.script.kernels))
         self._frames: list[Frame] = []
         inputs, outputs = self.script.inputs, self.script.outputs
         self._inputs = [(each.name, _plain_type(each), each.rank, each) for each in inputs]
@@ -77,7 +77,7 @@ class Executable:
 
     def _new_frame(self) -> Frame:
         frame = Frame(self.script.frame, self._runtime)
-        slots, tables = frame.slots, (self._instructions, self._kernels, self.generator)
+        slots, tables = frame.slots, (self._instructions, self.kernels, self.generator)
         for slot, table in zip((Slot.CODE, Slot.KERNELS, Slot.GENERATOR), tables, strict=True):
             slots[slot] = table.buffer_info()[0]
         for place, pack in enumerate(self.weights.packs, self.script.first_pack):

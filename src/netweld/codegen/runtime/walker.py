@@ -17,7 +17,7 @@ from netweld.program.script import (
 )
 
 # Less work than this does not repay handing it to another core.
-_CYCLES_PER_THREAD = 6000
+CYCLES_PER_THREAD = 6000
 # So that a loop without any work in it pauses too.
 _CYCLES_PER_JUMP = 100
 
@@ -141,7 +141,7 @@ def _call(r: Routine, i: _Instruction) -> None:
     with r.when(r.less(0, tasks)):
         kernel = r.pointer(r.pointer(frame, Slot.KERNELS), r.word(call, Call.KERNEL))
         arguments, scratch = r.at(call, Call.ARGUMENTS), r.pointer(frame, Slot.SCRATCH)
-        width = r.minimum(tasks, r.maximum(cycles, 0) // _CYCLES_PER_THREAD)
+        width = r.minimum(tasks, r.maximum(cycles, 0) // CYCLES_PER_THREAD)
         team = r.choose(r.less(1, width), r.word(frame, Slot.TEAM), NO_TEAM)
         i.stop_if(r.equal(team, TEAM_NOT_ASKED), Status.PAUSED_FOR_TEAM, again=True)
         with r.when(r.equal(team, NO_TEAM)):

@@ -10,8 +10,9 @@ from netweld.lower.schedule.choices import Choices
 from netweld.lower.tensors.memory import Memory
 from netweld.program.machine import Machine
 
-# The first is the typical one. Averaging over several keeps a schedule from suiting only one.
-_LENGTHS = (256, 224, 320, 384)
+TYPICAL_LENGTH = 256
+# Averaging over several keeps a schedule from suiting only one.
+_LENGTHS = (TYPICAL_LENGTH, 224, 320, 384)
 _LARGE_BATCH = 8
 
 
@@ -28,7 +29,7 @@ class Setting:
     memory: Memory
     winograd: bool
     expected: dict[str, int]
-    length: int = _LENGTHS[0]
+    length: int = TYPICAL_LENGTH
     # The blocks per panel that a weight has been packed with, so that it is packed only once.
     panel_widths: dict[object, int] = field(default_factory=dict)
     choices: Choices = field(default_factory=Choices)
@@ -45,7 +46,7 @@ class Setting:
         return _value(size, tuple(self.expected.items()), self.length)
 
     def likely(self) -> list["Setting"]:
-        return [replace(self, length=self.length * n // _LENGTHS[0]) for n in _LENGTHS]
+        return [replace(self, length=self.length * n // TYPICAL_LENGTH) for n in _LENGTHS]
 
     def mean(self, work: Size, cycles: Callable[["Setting"], float]) -> float:
         """The cycles for the typical amount of work, at the mean rate of likely sizes."""

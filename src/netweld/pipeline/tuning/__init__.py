@@ -1,0 +1,1 @@
+"""`tune=True`: each layer's candidates are timed, and the cache keeps the winners."""
