@@ -14,7 +14,7 @@ from benchmarks.sets import SETS, set_of
 from netweld import NetweldError, formats
 from netweld.bench.engines import PEERS
 from netweld.bench.race import race
-from netweld.check.feeds import FeedMaker
+from netweld.check.inputs.feeds import FeedMaker
 
 _KEPT = ("version", "milliseconds", "netweld_speed", "error", "agrees")
 

@@ -11,7 +11,7 @@ from netweld.bench.agreement import expected_outputs
 from netweld.bench.engines import Entrant
 from netweld.bench.rounds import alternate, speed_over
 from netweld.bench.worker import Worker, outputs
-from netweld.check import measure
+from netweld.check.outputs import measure
 
 
 def entrant(folder, name, *, engine="netweld", threads=1, batch=1, **options):

@@ -13,7 +13,7 @@ from benchmarks.clients import libraries
 from netweld.bench.agreement import ONNX_TOLERANCE
 from netweld.bench.rounds import alternate, speed_over
 from netweld.bench.worker import outputs
-from netweld.check import measure
+from netweld.check.outputs import measure
 from netweld.process.workers import Worker, WorkerError
 
 

@@ -7,7 +7,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from netweld import NetweldError
-from netweld.check import measure
+from netweld.check.outputs import measure
 from netweld.compat import slim
 from tests.cases.building import BN, Data, build, count, f32
 from tests.oracle import run_ort

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from netweld import formats
-from netweld.check import measure, rows
 from netweld.check.comparison import Comparison
-from netweld.check.selections import find_selections
+from netweld.check.outputs import measure, rows
+from netweld.check.outputs.selections import find_selections
 from tests.cases.building import Data, build, f32, i64
 
 r = Data("rows")

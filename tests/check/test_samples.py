@@ -7,7 +7,7 @@ import pytest
 
 from netweld import formats
 from netweld.check.comparison import Comparison
-from netweld.check.feeds import FeedMaker
+from netweld.check.inputs.feeds import FeedMaker
 from tests.cases.building import Data, build, f32, i64
 
 r = Data("samples")

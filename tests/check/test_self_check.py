@@ -9,7 +9,7 @@ import pytest
 from netweld import formats
 from netweld.check import engines
 from netweld.check.comparison import Comparison
-from netweld.check.feeds import FeedMaker
+from netweld.check.inputs.feeds import FeedMaker
 from netweld.rewrite import Replacement, all_rules, rule
 from netweld.rewrite.engine import registry
 from tests.cases.building import BN, Data, build, f32, i64

@@ -4,7 +4,7 @@ import onnx
 import pytest
 
 from netweld import formats
-from netweld.pipeline.costs import costs_of
+from netweld.pipeline.summary.costs import costs_of
 from tests.cases.building import BN, Data, build
 
 r = Data("costs")

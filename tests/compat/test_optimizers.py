@@ -7,7 +7,8 @@ import onnx
 import pytest
 
 from netweld import NetweldError
-from netweld.compat import peer_options, simplify, slim
+from netweld.compat import simplify, slim
+from netweld.compat.simplifiers import peer_options
 from netweld.rewrite import Replacement, all_rules, rule
 from netweld.rewrite.engine import registry
 from tests.cases.building import BN, Data, build, count

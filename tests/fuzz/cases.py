@@ -10,8 +10,8 @@ import onnx
 
 import netweld
 from netweld import NetweldError, formats
-from netweld.pipeline.checked import verify
-from netweld.pipeline.job import Job
+from netweld.pipeline.jobs.checked import verify
+from netweld.pipeline.jobs.job import Job
 from netweld.pipeline.optimize import Options
 from tests.cases.flatbuffer_models import RELU, SAME, VALID, Net, pack, unpack
 from tests.cases.traps import TRAPS

@@ -7,7 +7,7 @@ round, and readers whose edge lies on a value that the graph really reaches.
 import numpy as np
 from onnx import TensorProto, helper
 
-from netweld.check.patterns import PATTERNS
+from netweld.check.inputs.patterns import PATTERNS
 from tests.oracle import run_ort
 from tests.rewrite import random_moves as moves
 from tests.rewrite.random_graphs import RandomGraph, Tensor

@@ -7,11 +7,10 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from netweld.formats.onnx.stand_ins import all_graphs
 from netweld.graph import edit
 from netweld.graph.memory import release_pages
 from netweld.graph.names import Names, defined_values, value_names
-from netweld.graph.query import graphs_within, is_op, is_sparse, is_standard, subgraphs
+from netweld.graph.query import all_graphs, graphs_within, is_op, is_sparse, is_standard, subgraphs
 from netweld.shapes import Shapes
 
 HALF, SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT

@@ -9,10 +9,11 @@ import onnx_ir as ir
 
 from netweld import formats
 from netweld.bench.engines import Feeds
-from netweld.check import engines, measure, rows
-from netweld.check.accuracy import Accuracy
-from netweld.check.selections import find_selections
-from netweld.check.unrounded import is_quantized
+from netweld.check import engines
+from netweld.check.excuses.accuracy import Accuracy
+from netweld.check.excuses.unrounded import is_quantized
+from netweld.check.outputs import measure, rows
+from netweld.check.outputs.selections import find_selections
 from netweld.check.verdict import Verdict
 from netweld.errors import NetweldError
 

@@ -8,15 +8,16 @@ import numpy as np
 import onnx_ir as ir
 
 from netweld import formats
-from netweld.check import measure, rows, variants
-from netweld.check.accuracy import Accuracy
-from netweld.check.disturbance import Disturbance
+from netweld.check import variants
 from netweld.check.engines import Engine, LiteRt, RunFailure, Unavailable, onnx_engines
-from netweld.check.feeds import check_given
-from netweld.check.samples import Sample, Sampler
-from netweld.check.selections import find_selections
-from netweld.check.unrounded import is_quantized
-from netweld.check.verdict import Verdict as Verdict
+from netweld.check.excuses.accuracy import Accuracy
+from netweld.check.excuses.disturbance import Disturbance
+from netweld.check.excuses.unrounded import is_quantized
+from netweld.check.inputs.given import check_given
+from netweld.check.inputs.samples import Sample, Sampler
+from netweld.check.outputs import measure, rows
+from netweld.check.outputs.selections import find_selections
+from netweld.check.verdict import Verdict
 from netweld.errors import InputError, NetweldError
 from netweld.graph.query import Array
 

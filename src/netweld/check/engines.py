@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from netweld import files, formats
 from netweld.check import worker
-from netweld.check.feeds import Feeds, required_inputs
+from netweld.check.inputs.feeds import Feeds, required_inputs
 from netweld.errors import NetweldError
 from netweld.evaluate.interpreter import Interpreter
 from netweld.formats.onnx.stand_ins import all_tensors

@@ -119,7 +119,8 @@ def _feeds(
     normalization: Normalization,
 ) -> dict[str, Any]:
     """`input_shapes` only sizes the made-up data: every engine gets the file as it is."""
-    from netweld.check.feeds import FeedMaker, check_given
+    from netweld.check.inputs.feeds import FeedMaker
+    from netweld.check.inputs.given import check_given
     from netweld.cli.feeds import declared_inputs, read_feeds
     from netweld.shapes import set_input_shapes
 

@@ -14,7 +14,7 @@ def demo() -> None:
     import netweld
     from netweld.bench.agreement import ONNX_TOLERANCE
     from netweld.bench.demo_model import INPUT_SHAPE, demo_model
-    from netweld.check import measure
+    from netweld.check.outputs import measure
     from netweld.evaluate import run_model
 
     model = demo_model()

@@ -26,8 +26,8 @@ from netweld.cli.terminal import printable, progress, say, show, show_json, show
 from netweld.errors import CheckError
 
 if TYPE_CHECKING:
-    from netweld.check.comparison import Verdict
-    from netweld.pipeline.job import Job
+    from netweld.check.verdict import Verdict
+    from netweld.pipeline.jobs.job import Job
     from netweld.pipeline.optimize import Result
 
 SETTINGS = {"context_settings": {"ignore_unknown_options": True}, "epilog": peer_flags.HELP}
@@ -100,7 +100,7 @@ def optimize(
     """Make a model smaller and faster, and check that its answers stay the same."""
     flags, positional = peer_flags.parse(words)
     if inspect:
-        from netweld.pipeline.inspection import inspection
+        from netweld.pipeline.summary.inspection import inspection
 
         show(inspection(positional))
         return
@@ -121,9 +121,9 @@ def optimize(
     check_destination(report, models=[source, destination])
     check_destination(destination)
 
-    from netweld.check.comparison import Verdict
+    from netweld.check.verdict import Verdict
     from netweld.cli.optimize_facts import cost_table, result_costs
-    from netweld.pipeline.checked import verify
+    from netweld.pipeline.jobs.checked import verify
 
     with progress("Optimizing") as update:
         job = dataclasses.replace(
@@ -178,8 +178,8 @@ def _job(
     freeze: bool,
 ) -> Job:
     from netweld import formats
-    from netweld.compat import peer_options
-    from netweld.pipeline.job import Job
+    from netweld.compat.simplifiers import peer_options
+    from netweld.pipeline.jobs.job import Job
     from netweld.pipeline.optimize import Options
     from netweld.rewrite.circle2circle import CIRCLE_ONLY
     from netweld.shapes import parse_input_shape_flags
@@ -221,7 +221,7 @@ def _with_samples(
     """And the original's costs, so that it is read once for both and not held during the work."""
     from netweld.cli.feeds import declared_inputs, read_feeds
     from netweld.cli.optimize_facts import original_costs
-    from netweld.compat.peer_options import split_check_inputs
+    from netweld.compat.simplifiers.peer_options import split_check_inputs
     from netweld.shapes import parse_input_shape_flags, set_input_shapes
 
     original, options = job.load()

@@ -9,10 +9,11 @@ import onnx_ir as ir
 from netweld.cli.terminal import printable
 from netweld.errors import NetweldError
 from netweld.formats.onnx.write import needs_data_file
-from netweld.pipeline.costs import costs_of
-from netweld.pipeline.inspection import cost_rows, file_bytes
-from netweld.pipeline.optimize import Result, table
+from netweld.pipeline.optimize import Result
 from netweld.pipeline.shapes import inference_of
+from netweld.pipeline.summary.costs import costs_of
+from netweld.pipeline.summary.inspection import cost_rows, file_bytes
+from netweld.pipeline.summary.table import table
 from netweld.rewrite import Applied
 
 # Each fold along a chain inherits all the earlier origins, so listing them all is quadratic.

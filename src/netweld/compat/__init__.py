@@ -2,8 +2,8 @@
 
 from netweld.compat import capi, environment, runtime_names
 from netweld.compat.installation import install
-from netweld.compat.optimizers import simplify, slim
 from netweld.compat.runtime_names import *  # noqa: F403
+from netweld.compat.simplifiers.signatures import simplify, slim
 
 __version__ = environment.VERSION
 __all__ = ["capi", "install", "simplify", "slim"]

@@ -17,12 +17,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from netweld.compat import exceptions, model_edits
-from netweld.compat.descriptions import ModelMetadata, NodeArg, metadata_of
+from netweld.compat import exceptions
 from netweld.compat.environment import CPU
-from netweld.compat.io_binding import IOBinding
 from netweld.compat.runtime_options import RunOptions, SessionOptions
-from netweld.compat.values import OrtValue, unwrapped
+from netweld.compat.session import model_edits
+from netweld.compat.session.descriptions import ModelMetadata, NodeArg, metadata_of
+from netweld.compat.session.io_binding import IOBinding
+from netweld.compat.session.values import OrtValue, unwrapped
 from netweld.errors import InputError, ModelError, NetweldError, UnsupportedError
 from netweld.pipeline import pickles
 from netweld.pipeline.source import Source, snapshot

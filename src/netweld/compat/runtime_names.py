@@ -1,6 +1,5 @@
 """The names of the `onnxruntime` module, which its `capi` modules have too."""
 
-from netweld.compat.descriptions import ModelMetadata, NodeArg
 from netweld.compat.environment import (
     OrtAllocatorType,
     OrtArenaCfg,
@@ -22,7 +21,6 @@ from netweld.compat.environment import (
     set_seed,
 )
 from netweld.compat.inference_session import InferenceSession
-from netweld.compat.io_binding import IOBinding
 from netweld.compat.runtime_options import (
     ExecutionMode,
     ExecutionOrder,
@@ -30,7 +28,9 @@ from netweld.compat.runtime_options import (
     RunOptions,
     SessionOptions,
 )
-from netweld.compat.values import OrtDevice, OrtValue
+from netweld.compat.session.descriptions import ModelMetadata, NodeArg
+from netweld.compat.session.io_binding import IOBinding
+from netweld.compat.session.values import OrtDevice, OrtValue
 
 SessionIOBinding = IOBinding
 

@@ -89,3 +89,10 @@ def set_dims(value: ir.Value, dims: Sequence[int | str | ir.SymbolicDim | None])
 def remove_initializer(value: ir.Value) -> None:
     assert value.graph is not None and value.name
     del value.graph.initializers[value.name]
+
+
+def copy_of(model: ir.Model) -> ir.Model:
+    """It shares the weights, and remembers where the model came from."""
+    copy = model.clone()
+    copy.meta.update(model.meta)
+    return copy

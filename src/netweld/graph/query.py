@@ -132,6 +132,12 @@ def graphs_within(graph: ir.Graph) -> list[ir.Graph]:
     return found
 
 
+def all_graphs(model: ir.Model) -> list[ir.Graph]:
+    """The main graph, the functions' bodies, and all that are nested in them."""
+    roots = [model.graph, *(function.graph for function in model.functions.values())]
+    return [graph for root in roots for graph in graphs_within(root)]
+
+
 def is_sparse(value: ir.Value | None) -> bool:
     """Whether the value is a constant that reads as dense but is stored sparse."""
     tensor = constant_tensor(value)

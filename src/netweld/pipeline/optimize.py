@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import onnx
@@ -11,7 +11,8 @@ import onnx_ir as ir
 from netweld import formats, shapes
 from netweld.errors import InputError
 from netweld.formats.tflite.records import file_record, is_flatbuffer_graph
-from netweld.graph.query import graphs_within, is_op
+from netweld.graph.query import all_graphs, is_op
+from netweld.pipeline.summary.table import table
 from netweld.rewrite import DEFAULT_FOLD_LIMIT, Applied, NearMiss, rewrite
 from netweld.rewrite.circle2circle import CIRCLE_ONLY
 from netweld.rewrite.engine.driver import Progress
@@ -181,21 +182,10 @@ def rule_names(skip: str | Iterable[str]) -> tuple[str, ...]:
 
 
 def count_ops(model: ir.Model) -> Counter[str]:
-    roots = [model.graph, *(function.graph for function in model.functions.values())]
-    if is_flatbuffer_graph(model):
-        roots = file_record(model).graphs
-    nodes = (node for root in roots for graph in graphs_within(root) for node in graph)
+    graphs = file_record(model).graphs if is_flatbuffer_graph(model) else all_graphs(model)
+    nodes = (node for graph in graphs for node in graph)
     return Counter(
         node.op_type if node.domain in ("", "tflite") else f"{node.domain}.{node.op_type}"
         for node in nodes
         if not is_op(node, "Constant")
-    )
-
-
-def table(rows: Sequence[Sequence[object]]) -> str:
-    # An op's name comes from the model, so its control characters are spelled out.
-    cells = [[repr(str(cell))[1:-1] for cell in row] for row in rows]
-    first, *others = (max(map(len, column)) for column in zip(*cells, strict=True))
-    return "\n".join(
-        "  ".join([name.ljust(first), *map(str.rjust, counts, others)]) for name, *counts in cells
     )

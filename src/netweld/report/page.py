@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from netweld.files import write_atomically
-from netweld.pipeline.inspection import cost_rows
+from netweld.pipeline.summary.inspection import cost_rows
 
 # Rows past these start hidden, which keeps a page of thousands of nodes quick to lay out.
 _ROWS_AT_FIRST = 100

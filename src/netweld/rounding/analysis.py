@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from netweld.formats.onnx.stand_ins import all_graphs
 from netweld.formats.tflite.records import DOMAIN, file_record, is_flatbuffer_graph
-from netweld.graph.query import operands, subgraphs
+from netweld.graph.query import all_graphs, operands, subgraphs
 from netweld.rounding import ops
 from netweld.rounding.noise import Noise, NoiseMap
 from netweld.rounding.ops import Need, kind_of

@@ -140,3 +140,9 @@ def _checked_dim(value: ir.Value, dim: int | str | None) -> int | str | None:
     if isinstance(dim, bool) or not hasattr(dim, "__index__") or not -1 <= dim < 2**63:
         raise InputError(f"{dim!r} in the shape of input {value.name!r} is not a size or a name")
     return None if dim == -1 else operator.index(dim)
+
+
+def shapes_text(shapes: Mapping[str, Sequence[int]]) -> str:
+    """The first few, as in `x: 1x3x8x8, k: scalar`."""
+    listed = [f"{name}: {'x'.join(map(str, dims)) or 'scalar'}" for name, dims in shapes.items()]
+    return ", ".join(listed[:3] + ["..."] * (len(listed) > 3))

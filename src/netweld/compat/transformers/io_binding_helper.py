@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from netweld.compat import element_types
+from netweld.compat.session import element_types
 
 
 class TypeHelper:

@@ -16,7 +16,7 @@ from netweld.errors import UnsupportedError
 from netweld.formats.onnx.external import DataFiles
 from netweld.formats.onnx.tensors import read_sparse_tensor, read_tensor
 from netweld.formats.onnx.walk import Body, describe, value_infos
-from netweld.graph.query import SPARSE
+from netweld.graph.query import SPARSE, all_graphs
 
 Swap = Callable[[ir.TensorProtocol], ir.TensorProtocol]
 
@@ -77,11 +77,6 @@ def all_tensors(model: ir.Model) -> list[ir.TensorProtocol]:
 
     _swap_tensors(model, collect, ExitStack())
     return found
-
-
-def all_graphs(model: ir.Model) -> list[ir.Graph]:
-    roots = [model.graph, *(function.graph for function in model.functions.values())]
-    return [graph for root in roots for graph in (root, *root.subgraphs())]
 
 
 def sparse_stub(

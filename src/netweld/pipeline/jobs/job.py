@@ -13,7 +13,7 @@ from netweld.check.variants import tag_random_nodes
 from netweld.errors import InputError, ModelError, UnsupportedError
 from netweld.formats.onnx.write import WANTS_DATA_FILE
 from netweld.graph.query import Array
-from netweld.pipeline.halving import halved
+from netweld.pipeline.jobs.halving import halved
 from netweld.pipeline.optimize import Options, Result, optimize_model
 from netweld.rewrite.engine.prepare import inline_functions
 from netweld.shapes.inputs import with_own_dims

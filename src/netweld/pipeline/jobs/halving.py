@@ -15,10 +15,12 @@ import onnx_ir as ir
 from netweld import shapes
 from netweld.adapt import floats, hazards
 from netweld.check import variants
-from netweld.check.comparison import Comparison, Verdict
+from netweld.check.comparison import Comparison
 from netweld.check.engines import onnx_engines
-from netweld.check.samples import Sampler
+from netweld.check.inputs.samples import Sampler
+from netweld.check.verdict import Verdict
 from netweld.errors import CheckError, NetweldError
+from netweld.graph.edit import copy_of
 from netweld.graph.names import defined_values, value_names
 from netweld.graph.query import Array, is_op
 from netweld.rewrite.engine.prepare import inline_functions
@@ -39,7 +41,7 @@ def halved(
     report: Callable[[str], None],
 ) -> tuple[ir.Model, str]:
     """A float16 copy, and what to tell of it. A CheckError if even its weights lose the answer."""
-    model = _copy(model)
+    model = copy_of(model)
     inline_functions(model)
     inferred = shapes.infer(model)
     singles = [v for v in defined_values(model.graph) if floats.is_single(v, inferred)]
@@ -51,7 +53,7 @@ def halved(
     kept |= _out_of_range(model, computed, given, wanted_shapes)
 
     def converted(kept: Set[str], *, simulated: bool = False) -> ir.Model:
-        copy = _copy(model)
+        copy = copy_of(model)
         floats.narrow(copy, shapes.infer(copy), kept, keeps_io_types=keeps_io_types)
         if simulated:
             floats.widen(copy, rounds=True)
@@ -149,9 +151,3 @@ def _out_of_range(
         unfit = (peaks > hazards.LARGEST / _HEADROOM) | ((peaks > 0) & (peaks < hazards.SMALLEST))
         return {name for name, is_unfit in zip(tensors, unfit, strict=True) if is_unfit}
     return set()
-
-
-def _copy(model: ir.Model) -> ir.Model:
-    copy = model.clone()
-    copy.meta.update(model.meta)
-    return copy

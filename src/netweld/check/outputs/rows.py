@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from netweld.check import measure
+from netweld.check.outputs import measure
 from netweld.graph.query import Array
 
 _KEY_COLUMNS = 32  # of each output, to find a row's partner by

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from netweld import dims
-from netweld.check.sizes import Sizes
+from netweld.check.inputs.sizes import Sizes
 from netweld.dims import Size
 from netweld.graph.query import attribute, is_op
 

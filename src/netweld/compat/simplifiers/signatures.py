@@ -8,14 +8,14 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from netweld.compat import peer_options
+from netweld.compat.simplifiers import peer_options
 from netweld.errors import InputError, UnsupportedError
 
 if TYPE_CHECKING:
     import onnx
 
     from netweld.formats import ModelSource
-    from netweld.pipeline.job import Job
+    from netweld.pipeline.jobs.job import Job
     from netweld.pipeline.optimize import Options, Result
 
 _Shapes = Mapping[Any, Sequence[int | str]]
@@ -65,7 +65,7 @@ def simplify(
     Any `check_n` above 0 runs netweld's check. Subgraphs are always optimized. An initializer that
     is also an input stays one, unless `mutable_initializer=False` is passed.
     """
-    from netweld.pipeline.job import Job
+    from netweld.pipeline.jobs.job import Job
 
     _refuse(
         "simplify",
@@ -133,8 +133,8 @@ def slim(
 
     A list of models is only inspected.
     """
-    from netweld.pipeline.inspection import inspection
-    from netweld.pipeline.job import Job
+    from netweld.pipeline.jobs.job import Job
+    from netweld.pipeline.summary.inspection import inspection
     from netweld.shapes import parse_input_shape_flags
 
     _refuse("slim", **{n: n != "dump_to_disk" or value for n, value in unsupported.items()})
@@ -216,7 +216,7 @@ def _print(text: object) -> None:
 
 
 def _passes_check(job: Job, result: Result) -> bool:
-    from netweld.pipeline.checked import verify
+    from netweld.pipeline.jobs.checked import verify
 
     verdict = verify(job, result)
     if verdict.status != "passed":

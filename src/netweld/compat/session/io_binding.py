@@ -5,7 +5,7 @@ from copy import deepcopy
 from typing import Any
 
 from netweld.compat.exceptions import RunError
-from netweld.compat.values import OrtValue, array_at, describe, require_cpu, unwrapped
+from netweld.compat.session.values import OrtValue, array_at, describe, require_cpu, unwrapped
 
 
 class IOBinding:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from netweld import formats, shapes
-from netweld.check.comparison import Comparison, Verdict
-from netweld.pipeline.halving import within_half
-from netweld.pipeline.job import Job, Report
+from netweld.check.comparison import Comparison
+from netweld.check.verdict import Verdict
+from netweld.pipeline.jobs.halving import within_half
+from netweld.pipeline.jobs.job import Job, Report
 from netweld.pipeline.optimize import Result
 from netweld.rewrite.engine.interface import freeze_overridable
 

@@ -8,11 +8,12 @@ from typing import Any
 
 import onnx_ir as ir
 
-from netweld.check import measure
 from netweld.check.engines import Engine, RunFailure, Unavailable
-from netweld.check.feeds import FeedMaker, Feeds, required_inputs
+from netweld.check.inputs.feeds import FeedMaker, Feeds, required_inputs
+from netweld.check.outputs import measure
 from netweld.errors import InputError, NetweldError
 from netweld.graph.query import Array
+from netweld.shapes.inputs import shapes_text
 
 _SEARCH_SECONDS = 20
 _TRIES_FOR_FINITE = 3
@@ -31,9 +32,7 @@ class Sample:
     """The sample of noise that the pattern was laid over."""
 
     def __str__(self) -> str:
-        shapes = list(self.shapes.items())
-        listed = [f"{name}: {'x'.join(map(str, shape)) or 'scalar'}" for name, shape in shapes[:3]]
-        text = ", ".join(listed + ["..."] * (len(shapes) > 3)) or "no input"
+        text = shapes_text(self.shapes) or "no input"
         label = self.pattern or self.step
         return f"{label}, {text}" if label else text
 

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from netweld.compat import element_types
 from netweld.compat.exceptions import RunError
+from netweld.compat.session import element_types
 
 
 def require_cpu(device_type: str) -> None:

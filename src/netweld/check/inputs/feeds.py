@@ -3,37 +3,25 @@
 import contextlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from netweld import dims, shapes
-from netweld.check import dim_names
-from netweld.check.decoders import find_decoder
-from netweld.check.patterns import PATTERNS
-from netweld.check.sizes import Sizes, likely_sizes
-from netweld.dims import Size
-from netweld.errors import InputError, ModelError, UnsupportedError
-from netweld.graph.query import Array, attribute, constant_array, constant_tensor, is_op
+from netweld.check.inputs import dim_names
+from netweld.check.inputs.decoders import find_decoder
+from netweld.check.inputs.patterns import PATTERNS
+from netweld.check.inputs.sizes import Sizes, likely_sizes
+from netweld.check.inputs.values import Filler, Input, describe_input, is_knob
+from netweld.errors import ModelError, UnsupportedError
+from netweld.graph.query import Array
 
 Feeds = dict[str, Any]
 
 _LARGEST_GUESS = 1 << 22  # elements, unless the model's own dims ask for more
 _LARGEST_INPUT = 1 << 28
-_LARGEST_KNOB = 4
 _RANKS = (2, 4, 3, 5, 1, 0)
-KEEPS_VALUES = ("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
-
-
-@dataclass(frozen=True)
-class _Input:
-    name: str
-    dtype: np.dtype[Any]
-    shape: tuple[Size, ...]
-    table_rows: int | None  # of the smallest table that it indexes
-    cases: tuple[int, ...]  # the constants that it is compared with
 
 
 def required_inputs(model: ir.Model) -> list[ir.Value]:
@@ -44,7 +32,7 @@ class FeedMaker:
     def __init__(self, model: ir.Model, wanted_shapes: Mapping[str, Sequence[int]] | None = None):
         inferred = _infer_with_ranks(model)
         self._constraints = list(inferred.constraints)
-        self._inputs = [_describe(value, inferred) for value in required_inputs(model)]
+        self._inputs = [describe_input(value, inferred) for value in required_inputs(model)]
         pairs = list(zip(required_inputs(model), self._inputs, strict=True))
         self._formulas = dim_names.formulas(
             {
@@ -83,7 +71,7 @@ class FeedMaker:
                 continue
             for cautious in self._fallbacks:
                 rng = np.random.default_rng(trial)
-                filler = _Filler(rng, trial, cautious, max(sizes.values(), default=1), missing)
+                filler = Filler(rng, trial, cautious, max(sizes.values(), default=1), missing)
                 made = {
                     x.name: filler.fill(x, known.get(x.name) or _shape(x, sizes)) for x in missing
                 }
@@ -100,7 +88,7 @@ class FeedMaker:
             for x in self._inputs
             if x.dtype.kind == "f" or (x.dtype.kind in "iu" and x.dtype.itemsize == 1)
             if feeds[x.name].size and not x.table_rows
-            if not _is_knob(feeds[x.name].shape, self._inputs) and feeds[x.name].ndim
+            if not is_knob(feeds[x.name].shape, self._inputs) and feeds[x.name].ndim
         ]
         rng = np.random.default_rng(0)
         for name, pattern in PATTERNS.items() if data else ():
@@ -134,58 +122,12 @@ class FeedMaker:
         }
 
 
-@dataclass(frozen=True)
-class _Filler:
-    """With `cautious`, every integer is that one and floats are positive: most ops accept that."""
-
-    rng: np.random.Generator
-    trial: int
-    cautious: int | None
-    length: int
-    inputs: list[_Input]
-
-    def fill(self, x: _Input, shape: Sequence[int]) -> Array:
-        if x.dtype.kind in "OUS":
-            return np.array(self.rng.choice(["a", "b", "cat", "1"], shape).tolist(), object)
-        if x.dtype.kind == "b" and math.prod(shape) == 1:
-            return np.full(shape, self.trial % 2 == 0)
-        if "mask" in x.name.lower() or x.dtype.kind == "b":
-            mask = self.rng.random(shape) < (0.8 if self.cautious is None else 1)
-            mask[(..., slice(1)) if shape else ...] = True
-            return mask.astype(x.dtype)
-        fill = self._integers if x.dtype.kind in "iu" else self._floats
-        return np.asarray(fill(x, shape)).astype(x.dtype)
-
-    def _floats(self, x: _Input, shape: Sequence[int]) -> Any:
-        if self.cautious is not None or _is_knob(shape, self.inputs):
-            return self.rng.uniform(0.25, 1, shape)
-        return self.rng.standard_normal(shape, np.float32)
-
-    def _integers(self, x: _Input, shape: Sequence[int]) -> Any:
-        if x.cases and math.prod(shape) == 1 and self.trial % 2 == 0:
-            return np.full(shape, x.cases[self.trial // 2 % len(x.cases)])
-        if self.cautious is not None:
-            return np.full(shape, self.cautious)
-        if x.table_rows:
-            return self.rng.integers(x.table_rows, size=shape)
-        if "len" in x.name.lower():
-            return np.full(shape, self.length)
-        if x.dtype.itemsize == 1:
-            return self.rng.integers(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max + 1, shape)
-        return self.rng.integers(1, 8, shape)
-
-
-def _is_knob(shape: Sequence[int], inputs: list[_Input]) -> bool:
-    """A few numbers beside a real input are settings, such as a scale or a temperature."""
-    return math.prod(shape) <= _LARGEST_KNOB and any(len(x.shape) > len(shape) for x in inputs)
-
-
-def _shape(x: _Input, sizes: Sizes) -> tuple[int, ...]:
+def _shape(x: Input, sizes: Sizes) -> tuple[int, ...]:
     env = {name: sizes.get(name, 1) for size in x.shape for name in dims.symbols(size)}
     return tuple(dims.evaluate(size, env) for size in x.shape)
 
 
-def _elements(inputs: list[_Input], sizes: Sizes) -> int:
+def _elements(inputs: list[Input], sizes: Sizes) -> int:
     return sum(math.prod(filter(None, _shape(x, sizes))) for x in inputs)
 
 
@@ -204,56 +146,3 @@ def _infer_with_ranks(model: ir.Model) -> shapes.Shapes:
         for value in unranked:
             value.shape = None
     raise UnsupportedError(f"no rank was found for the input {unranked[0].name!r}")
-
-
-def _describe(value: ir.Value, inferred: shapes.Shapes) -> _Input:
-    name = str(value.name)
-    if not isinstance(value.type, ir.TensorType) or value.dtype in (None, ir.DataType.UNDEFINED):
-        raise UnsupportedError(f"no data can be made up for {name!r}, which is not a tensor")
-    assert value.dtype is not None
-    shape = inferred.of(value).shape
-    assert shape is not None
-    readers = list(_readers(value))
-    rows = [
-        table.shape[attribute(node, "axis", 0)]
-        for node, index in readers
-        if is_op(node, "Gather") and index == 1 and (table := constant_tensor(node.inputs[0]))
-        if -len(table.shape) <= attribute(node, "axis", 0) < len(table.shape)
-    ]
-    compared = (constant_array(n.inputs[1 - index]) for n, index in readers if is_op(n, "Equal"))
-    cases = [a.item() for a in compared if a is not None and a.size == 1 and a.dtype.kind in "iu"]
-    smallest = min((count for count in rows if isinstance(count, int)), default=None)
-    return _Input(name, value.dtype.numpy(), shape, smallest, tuple(dict.fromkeys(cases)))
-
-
-def _readers(value: ir.Value) -> Iterator[tuple[ir.Node, int]]:
-    """The uses of the value, looking through ops that only move its elements."""
-    pending = [value]
-    for current in pending:
-        for node, index in current.uses():
-            if index == 0 and is_op(node, *KEEPS_VALUES):
-                pending.append(node.outputs[0])
-            else:
-                yield node, index
-
-
-def check_given(model: ir.Model, given: Mapping[str, Array]) -> None:
-    """Refuses data that does not fit the input that it is meant for."""
-    inputs = {value.name: value for value in model.graph.inputs}
-    for name, array in given.items():
-        value = inputs.get(name)
-        if value is None:
-            raise InputError(f"the model has no input {name!r}; it has {list(inputs)}")
-        dtype = value.dtype
-        if dtype not in (None, ir.DataType.STRING) and dtype and array.dtype != dtype.numpy():
-            raise InputError(
-                f"the input {name!r} is {dtype.numpy()}, but its data is {array.dtype}"
-            )
-        declared = list(array.shape if value.shape is None else value.shape)
-        if len(declared) != array.ndim or any(
-            isinstance(size, int) and size >= 0 and size != actual
-            for size, actual in zip(declared, array.shape, strict=True)
-        ):
-            raise InputError(
-                f"the input {name!r} has shape {value.shape}, but its data has {list(array.shape)}"
-            )

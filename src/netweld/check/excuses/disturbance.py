@@ -6,9 +6,9 @@ from typing import Any
 
 import onnx_ir as ir
 
-from netweld.check import variants
 from netweld.check.engines import Engine, Unavailable, as_onnx
-from netweld.check.samples import Sample
+from netweld.check.excuses.noise import with_rounding_noise
+from netweld.check.inputs.samples import Sample
 from netweld.errors import NetweldError
 
 _ULPS = (4, 4, 16, 16, 64, 64, 64, 64)
@@ -54,7 +54,7 @@ class Disturbance:
                     each: replace(each, expected=self._engine.run(each.feeds))
                     for each in self._moved
                 }
-            self._engine.open(variants.with_rounding_noise(model, ulps, seed, self._spares_exact))
+            self._engine.open(with_rounding_noise(model, ulps, seed, self._spares_exact))
             for sample, moved in self._moved.items():
                 results = self._engine.run(sample.feeds)
                 errors = self._errors(results, self._undisturbed.get(sample, sample))

@@ -9,7 +9,14 @@ import onnx_ir as ir
 
 from netweld import dims, shapes
 from netweld.errors import NetweldError
-from netweld.graph.query import attribute, constant_tensor, graphs_within, is_op, subgraphs
+from netweld.graph.edit import copy_of
+from netweld.graph.query import (
+    all_graphs,
+    attribute,
+    constant_tensor,
+    is_op,
+    subgraphs,
+)
 from netweld.pipeline.shapes import inference_of
 from netweld.rewrite.engine.prepare import inline_functions
 
@@ -43,7 +50,7 @@ def costs_of(model: ir.Model) -> Costs:
     parameters = _parameters(model)
     with suppress(NetweldError):
         if model.functions:
-            model = model.clone()
+            model = copy_of(model)
             inline_functions(model)
         inference = inference_of(model)
         counter = _Counter(inference.model.graph, inference.shapes)
@@ -54,8 +61,7 @@ def costs_of(model: ir.Model) -> Costs:
 
 def _parameters(model: ir.Model) -> int:
     """Sizes and axes, which are int64, do not count."""
-    roots = [model.graph, *(function.graph for function in model.functions.values())]
-    graphs = [graph for root in roots for graph in graphs_within(root)]
+    graphs = all_graphs(model)
     tensors = [value.const_value for graph in graphs for value in graph.initializers.values()]
     nodes = (node for graph in graphs for node in graph if is_op(node, "Constant"))
     tensors += [constant_tensor(node.outputs[0]) for node in nodes]

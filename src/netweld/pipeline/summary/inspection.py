@@ -8,8 +8,10 @@ from typing import Any
 import onnx_ir as ir
 
 from netweld import formats
-from netweld.pipeline.costs import Costs, costs_of
-from netweld.pipeline.optimize import count_ops, table
+from netweld.pipeline.optimize import count_ops
+from netweld.pipeline.summary.costs import Costs, costs_of
+from netweld.pipeline.summary.table import table
+from netweld.shapes.inputs import shapes_text
 
 
 def inspection(sources: Sequence[formats.ModelSource]) -> str:
@@ -34,7 +36,7 @@ def cost_rows(stages: Mapping[str, Mapping[str, Any]]) -> tuple[list[tuple[str, 
         costs = Costs(**{key: value for key, value in stage.items() if key != "file_bytes"})
         columns.append(_cost_cells(stage["file_bytes"], costs))
     rows = [(label, *(column[label] for column in columns)) for label in columns[0]]
-    return rows, f"The FLOPs are for {_shapes_text(costs)}." if costs.shapes else ""
+    return rows, f"The FLOPs are for {shapes_text(costs.shapes)}." if costs.shapes else ""
 
 
 def _cost_cells(size: int | None, costs: Costs) -> dict[str, str]:
@@ -44,12 +46,6 @@ def _cost_cells(size: int | None, costs: Costs) -> dict[str, str]:
         "Parameters": f"{costs.parameters:,}",
         "FLOPs": flops if costs.is_complete or costs.flops is None else f"at least {flops}",
     }
-
-
-def _shapes_text(costs: Costs) -> str:
-    shapes = list((costs.shapes or {}).items())
-    listed = [f"{name}: {'x'.join(map(str, shape)) or 'scalar'}" for name, shape in shapes[:3]]
-    return ", ".join(listed + ["..."] * (len(shapes) > 3))
 
 
 def _amount(count: int, unit: str) -> str:
@@ -72,7 +68,7 @@ def _facts(source: formats.ModelSource, model: ir.Model) -> list[dict[str, Any]]
         {f"Output {value.name}": _declared(value) for value in graph.outputs},
         dict(sorted(ops.items())),
         {"Total": ops.total()} | _cost_cells(file_bytes(path, model) if path else None, costs),
-        {"FLOPs are for": _shapes_text(costs)},
+        {"FLOPs are for": shapes_text(costs.shapes or {})},
     ]
 
 

@@ -11,11 +11,10 @@ from netweld.check import variants
 from netweld.check.engines import as_onnx
 from netweld.expand import EXPANSIONS
 from netweld.expand.registry import OPSET
-from netweld.formats.onnx.stand_ins import all_graphs
 from netweld.formats.tflite.records import tensor_record
 from netweld.graph import edit
 from netweld.graph.names import value_names
-from netweld.graph.query import constant_array, is_op, operands
+from netweld.graph.query import all_graphs, constant_array, is_op, operands
 from netweld.rewrite import all_rules, rewrite
 from netweld.rewrite.opsets.upgrade import upgrade_opset
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from netweld.compat.exceptions import InvalidArgument
 from netweld.compat.runtime_options import SessionOptions
-from netweld.compat.values import describe
+from netweld.compat.session.values import describe
 from netweld.errors import ModelError
 from netweld.pipeline.cache import keys
 from netweld.pipeline.source import MemorySource, Source, snapshot

@@ -12,9 +12,10 @@ import numpy as np
 import onnx_ir as ir
 
 from netweld import formats
-from netweld.check import unrounded, variants
 from netweld.check.engines import Engine, RunFailure, onnx_engines
-from netweld.check.feeds import Feeds
+from netweld.check.excuses import unrounded
+from netweld.check.excuses.noise import with_rounding_noise
+from netweld.check.inputs.feeds import Feeds
 from netweld.check.verdict import Verdict
 from netweld.errors import NetweldError
 from netweld.graph.query import Array
@@ -97,7 +98,7 @@ class Accuracy:
 
 def _flipping(spelled: ir.Model) -> ir.Model:
     """Each run draws anew."""
-    return variants.with_rounding_noise(spelled, _ULPS, seed=0, spares_exact=False)
+    return with_rounding_noise(spelled, _ULPS, seed=0, spares_exact=False)
 
 
 def _are_alike(one: Any, other: Any) -> bool:

@@ -1,0 +1,1 @@
+"""Tells an error that rounding alone explains from a fault."""

@@ -1,0 +1,1 @@
+"""Makes up inputs on which a model runs, and which would show a fault."""

@@ -1,0 +1,1 @@
+"""What an `InferenceSession` takes and gives."""

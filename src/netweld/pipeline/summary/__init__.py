@@ -1,0 +1,1 @@
+"""What is told about a model: its ops, size and arithmetic."""
