@@ -9,7 +9,7 @@ where that overflows 32 bits, the low bits of the result still follow from it.
 
 import math
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,26 +44,26 @@ class Scheme:
     stride: int
     exact: bool = False
 
-    @property
+    @cached_property
     def taps(self) -> int:
         """Those of the longest phase."""
         return -(-self.window // self.stride)
 
-    @property
+    @cached_property
     def points(self) -> int:
         """0 if their number is even, then the pairs, then infinity."""
         return self.size + self.taps - 1
 
-    @property
+    @cached_property
     def phases(self) -> int:
         return min(self.stride, self.window)
 
-    @property
+    @cached_property
     def last_phases(self) -> int:
         """Infinity stands for the last tap, which only the first phases have."""
         return self.window - (self.taps - 1) * self.stride
 
-    @property
+    @cached_property
     def products(self) -> int:
         return (self.points - 1) * self.phases + self.last_phases
 

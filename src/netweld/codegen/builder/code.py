@@ -17,7 +17,7 @@ class _Scope:
     label: str
     conditional: bool = False
     lines: list[str] = field(default_factory=list)
-    known: dict[str, Value] = field(default_factory=dict)
+    known: list[str] = field(default_factory=list)
 
 
 class Code:
@@ -26,6 +26,8 @@ class Code:
     def __init__(self) -> None:
         self._scopes = [_Scope("entry")]
         self._names = 0
+        # The pure instructions of the open scopes, by their text.
+        self._known: dict[str, Value] = {}
         self.declarations: dict[str, None] = {}
 
     def body(self) -> str:
@@ -40,23 +42,33 @@ class Code:
 
     def emit(self, text: str, dtype: str, lanes: int = 0, depth: int | None = None) -> Value:
         depth = len(self._scopes) - 1 if depth is None else depth
-        value = Value(f"%{self._name()}", dtype, lanes, depth)
-        self._scopes[depth].lines.append(f"{value.ref} = {text}")
-        return value
+        self._names += 1
+        ref = f"%v{self._names}"
+        self._scopes[depth].lines.append(f"{ref} = {text}")
+        return Value(ref, dtype, lanes, depth)
 
     def pure(
         self, text: str, dtype: str, lanes: int, operands: Iterable[Value], guarded: bool = False
     ) -> Value:
         """An instruction without effects. A `guarded` one stays inside the conditions round it."""
-        depth = max((operand.depth for operand in operands), default=0)
-        for level in range(depth, len(self._scopes)):
-            scope = self._scopes[level]
-            if text in scope.known:
-                return scope.known[text]
-            if guarded and scope.conditional:
-                depth = level
-        value = self._scopes[depth].known[text] = self.emit(text, dtype, lanes, depth)
+        if known := self._known.get(text):
+            return known
+        depth = 0
+        for operand in operands:
+            if operand.depth > depth:
+                depth = operand.depth
+        if guarded:
+            levels = range(depth, len(self._scopes))
+            depth = max((n for n in levels if self._scopes[n].conditional), default=depth)
+        value = self._known[text] = self.emit(text, dtype, lanes, depth)
+        self._scopes[depth].known.append(text)
         return value
+
+    def _leave_scope(self) -> _Scope:
+        scope = self._scopes.pop()
+        for text in scope.known:
+            del self._known[text]
+        return scope
 
     def fence(self) -> None:
         """From here on, no load leaves the current scope."""
@@ -67,16 +79,17 @@ class Code:
 
     def value(self, number: Int) -> Value:
         if isinstance(number, int):
-            return literal(number, "int64")
-        total = None
-        for value, factor in sorted(number.terms, key=lambda term: term[0].depth):
-            term = value if factor == 1 else self._binary("mul", value, literal(factor, "int64"))
+            return Value(f"{number:d}", "int64")
+        total, terms = None, number.terms
+        for value, factor in sorted(terms, key=lambda term: term[0].depth) if terms[1:] else terms:
+            term = value if factor == 1 else self._binary("mul", value, self.value(factor))
             total = term if total is None else self._binary("add", total, term)
         assert total is not None
         return self._binary("add", total, self.value(number.constant)) if number.constant else total
 
     def _binary(self, op: str, left: Value, right: Value) -> Value:
-        return self.pure(f"{op} {left}, {right.ref}", left.dtype, left.lanes, (left, right))
+        text = f"{op} {left.type} {left.ref}, {right.ref}"
+        return self.pure(text, left.dtype, left.lanes, (left, right))
 
     def integer(self, op: str, left: Int, right: Int) -> Index:
         return self.index(self._binary(op, self.value(left), self.value(right)))
@@ -151,7 +164,7 @@ class Code:
         yield self.index(counter)
         following = self.emit(f"add nsw {counter}, {step}", "int64")
         again = self.emit(f"icmp slt {following}, {self.value(stop).ref}", "bool")
-        self._scopes.pop()
+        self._leave_scope()
         final = [following, *carry]
         entry = f"br {runs}, label %{head}, label %{after}"
         outer.lines += [entry if isinstance(runs, Value) else f"br label %{head}", f"{head}:"]
@@ -197,7 +210,7 @@ class Code:
         outer, head, after, before = self._scopes[-1], self._name(), self._name(), list(carry)
         self._scopes.append(_Scope(head, conditional=True))
         yield
-        inner = self._scopes.pop()
+        inner = self._leave_scope()
         if condition is False:
             carry[:] = before
             return
@@ -229,7 +242,7 @@ class Code:
 
         self._scopes.append(_Scope(head, conditional=True))
         yield leave
-        inner = self._scopes.pop()
+        inner = self._leave_scope()
         outer.lines += [f"br label %{head}", f"{head}:"]
         for phi, first, last in zip(phis, initial, carry, strict=True):
             outer.lines.append(f"{phi.ref} = {_phi(first, outer, last, inner)}")
@@ -246,7 +259,7 @@ class Code:
         for number, head in arms.items():
             self._scopes.append(_Scope(head, conditional=True))
             yield number
-            lines += [f"{head}:", *self._scopes.pop().lines, f"br label %{after}"]
+            lines += [f"{head}:", *self._leave_scope().lines, f"br label %{after}"]
         table = " ".join(f"{selector.type} {n:d}, label %{head}" for n, head in arms.items())
         self.end_block("\n".join([f"switch {selector}, label %{after} [{table}]", *lines]), after)
 

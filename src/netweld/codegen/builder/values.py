@@ -2,6 +2,7 @@
 
 import struct
 from dataclasses import dataclass
+from functools import cache
 from typing import Protocol
 
 LLVM_TYPES = {
@@ -37,10 +38,12 @@ class Value:
         return not self.ref.startswith("%")
 
 
+@cache
 def type_name(dtype: str, lanes: int) -> str:
     return f"<{lanes} x {LLVM_TYPES[dtype]}>" if lanes else LLVM_TYPES[dtype]
 
 
+@cache
 def overload_name(dtype: str, lanes: int) -> str:
     """The suffix that selects an intrinsic's type."""
     element = dtype.replace("float", "f") if dtype in FLOATS else LLVM_TYPES[dtype]
@@ -62,7 +65,7 @@ class IndexArithmetic(Protocol):
     def integer(self, op: str, left: "Int", right: "Int") -> "Index": ...
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True, slots=True)  # never changed, but a frozen one is slow to make
 class Index:
     """A 64-bit integer, kept as a linear form so that constants end up in addressing modes."""
 
@@ -72,18 +75,20 @@ class Index:
 
     def __add__(self, other: "Int") -> "Int":
         if isinstance(other, int):
-            return Index(self.code, self.terms, self.constant + other)
+            return Index(self.code, self.terms, self.constant + other) if other else self
         merged = dict(self.terms)
         for value, factor in other.terms:
             merged[value] = merged.get(value, 0) + factor
-        terms = tuple(term for term in merged.items() if term[1])
+        terms = tuple([term for term in merged.items() if term[1]])
         total = self.constant + other.constant
         return Index(self.code, terms, total) if terms else total
 
     def __mul__(self, other: "Int") -> "Int":
         if isinstance(other, int):
-            terms = tuple((value, factor * other) for value, factor in self.terms)
-            return Index(self.code, terms, self.constant * other) if other else 0
+            if other in (0, 1):
+                return self if other else 0
+            terms = tuple([(value, factor * other) for value, factor in self.terms])
+            return Index(self.code, terms, self.constant * other)
         return self.code.integer("mul", self - self.constant, other) + other * self.constant
 
     __radd__ = __add__

@@ -8,6 +8,7 @@ from netweld.codegen.builder.values import (
     LLVM_TYPES,
     UNSIGNED,
     Condition,
+    Index,
     Int,
     Value,
     literal,
@@ -29,6 +30,7 @@ class VectorCode(Code):
         self.isa = isa
         self.lanes = isa.lanes
         self._displaced: dict[Value, tuple[Value, int]] = {}
+        self._declared: set[str] = set()
 
     def splat(self, value: Value, lanes: int = 0) -> Value:
         if value.lanes:
@@ -36,28 +38,33 @@ class VectorCode(Code):
         lanes = lanes or self.lanes
         if value.is_literal:
             return Value(f"splat ({value})", value.dtype, lanes)
-        text = f"insertelement {type_name(value.dtype, lanes)} poison, {value}, i32 0"
-        first = self.pure(text, value.dtype, lanes, [value])
-        return self.shuffle(first, first, [0] * lanes)
+        kind = type_name(value.dtype, lanes)
+        text = f"insertelement {kind} poison, {value.type} {value.ref}, i32 0"
+        first = self.pure(text, value.dtype, lanes, (value,))
+        text = f"shufflevector {kind} {first.ref}, {kind} poison, <{lanes} x i32> zeroinitializer"
+        return self.pure(text, value.dtype, lanes, (first,))
 
     def filled(self, number: float, dtype: str = "float32") -> Value:
         return self.splat(literal(number, dtype))
 
     def alike(self, *numbers: Number) -> list[Value]:
         """The operands as values of one width; plain numbers take the type of the others."""
-        values = [number for number in numbers if isinstance(number, Value)]
-        dtype = values[-1].dtype if values else "float32"
-        operands = [n if isinstance(n, Value) else literal(n, dtype) for n in numbers]
-        lanes = max((value.lanes for value in values), default=0)
-        return [self.splat(operand, lanes) for operand in operands] if lanes else operands
+        dtype, lanes = "float32", 0
+        for number in numbers:
+            if isinstance(number, Value):
+                dtype, lanes = number.dtype, number.lanes if number.lanes > lanes else lanes
+        operands = []
+        for number in numbers:
+            operand = number if isinstance(number, Value) else literal(number, dtype)
+            operands.append(self.splat(operand, lanes) if lanes and not operand.lanes else operand)
+        return operands
 
     def op(self, instruction: str, left: Number, right: Number) -> Value:
-        a, b = self.alike(left, right)
-        return self.pure(f"{instruction} {a}, {b.ref}", a.dtype, a.lanes, (a, b))
+        return self._binary(instruction, *self.alike(left, right))
 
     def _arithmetic(self, name: str, left: Number, right: Number) -> Value:
         a, b = self.alike(left, right)
-        return self.op(f"f{name}" if a.dtype in FLOATS else name, a, b)
+        return self._binary(f"f{name}" if a.dtype in FLOATS else name, a, b)
 
     def add(self, left: Number, right: Number) -> Value:
         return self._arithmetic("add", left, right)
@@ -112,9 +119,12 @@ class VectorCode(Code):
         return self.pure(f"bitcast {vector} to {type_name(dtype, lanes)}", dtype, lanes, [vector])
 
     def call_text(self, returns: str, name: str, arguments: Sequence[Value]) -> str:
-        types = ", ".join(argument.type for argument in arguments)
-        self.declarations[f"declare {returns} @{name}({types})"] = None
-        return f"call {returns} @{name}({', '.join(map(str, arguments))})"
+        if name not in self._declared:
+            self._declared.add(name)
+            types = ", ".join(argument.type for argument in arguments)
+            self.declarations[f"declare {returns} @{name}({types})"] = None
+        listed = ", ".join([f"{argument.type} {argument.ref}" for argument in arguments])
+        return f"call {returns} @{name}({listed})"
 
     def intrinsic(self, name: str, *numbers: Number) -> Value:
         operands = self.alike(*numbers)
@@ -155,17 +165,19 @@ class VectorCode(Code):
         return self._displaced.get(pointer, (pointer, 0))
 
     def advance(self, pointer: Value, elements: Int, dtype: str = "float32") -> Value:
-        pointer, distance = self.base_of(pointer)
-        offset = elements * ITEM_BYTES[dtype] + distance
-        if not isinstance(offset, int):
+        pointer, offset = self._displaced.get(pointer, (pointer, 0))
+        item = ITEM_BYTES[dtype]
+        if isinstance(elements, int):
+            offset += elements * item
+        else:
             # Outer terms first, so that each partial address leaves as many loops as it can.
-            by_depth: dict[int, Int] = {}
-            for value, factor in offset.terms:
-                depth = max(value.depth, pointer.depth)
-                by_depth[depth] = by_depth.get(depth, 0) + self.index(value) * factor
+            by_depth: dict[int, tuple[tuple[Value, int], ...]] = {}
+            for value, factor in elements.terms:
+                depth = value.depth if value.depth > pointer.depth else pointer.depth
+                by_depth[depth] = (*by_depth.get(depth, ()), (value, factor * item))
             for depth in sorted(by_depth):
-                pointer = self._moved(pointer, by_depth[depth])
-            offset = offset.constant
+                pointer = self._moved(pointer, Index(self, by_depth[depth]))
+            offset += elements.constant * item
         if not offset:
             return pointer
         displaced = self._moved(pointer, offset)
@@ -174,7 +186,8 @@ class VectorCode(Code):
 
     def _moved(self, pointer: Value, distance: Int) -> Value:
         step = self.value(distance)
-        return self.pure(f"getelementptr i8, {pointer}, {step}", "pointer", 0, (pointer, step))
+        text = f"getelementptr i8, {pointer.type} {pointer.ref}, {step.type} {step.ref}"
+        return self.pure(text, "pointer", 0, (pointer, step))
 
     def stack(self, floats: int) -> Value:
         return self.emit(f"alloca [{floats} x float], align 64", "pointer", depth=0)
@@ -200,7 +213,7 @@ class VectorCode(Code):
         lanes = self.lanes if vector else 0
         kind, operands = type_name(stored, lanes), [pointer]
         if mask is None and not pointer.lanes:
-            text = f"load {kind}, {pointer}, align 1"
+            text = f"load {kind}, ptr {pointer.ref}, align 1"
         else:
             operands += [_UNALIGNED, mask or self.filled(True, "bool"), self.filled(0, stored)]
             name = self._masked("gather" if pointer.lanes else "load", stored, pointer)
