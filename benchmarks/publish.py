@@ -100,6 +100,10 @@ def markdown(results):
         if section in results:
             rows = [[title, times(ratio)] for title, ratio in results[section].items()]
             parts += [f"### {heading}", _table(headers, rows)]
+    if simulated := results.get("cores"):
+        counts = [f"{count} cores" for count in next(iter(simulated.values()))]
+        rows = [[name, *(f"{x:.0%}" for x in each.values())] for name, each in simulated.items()]
+        parts += ["### Efficiency on more cores, simulated", _table(["Model", *counts], rows)]
     for model, engines in results.get("startup", {}).items():
         rows = [
             [_NAMES.get(title, title), f"{each['seconds']:.2f}", f"{each['megabytes']:.0f}"]
