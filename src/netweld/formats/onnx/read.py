@@ -12,6 +12,7 @@ from netweld.formats.onnx.extent import check_extent
 from netweld.formats.onnx.external import DATA_FILES, MODEL_FILE, DataFiles
 from netweld.formats.onnx.order import sort_nodes
 from netweld.formats.onnx.text import check_text
+from netweld.graph.query import all_graphs
 from netweld.limits import MAX_NESTING, MAX_RANK
 
 TRAINING_INFO = "netweld.training_info"
@@ -56,7 +57,7 @@ def from_proto(proto: onnx.ModelProto, path: Path | None) -> ir.Model:
 
     model = _deserialize(proto)
     stand_ins.put_tensors(model, tensors)
-    for graph in stand_ins.all_graphs(model):
+    for graph in all_graphs(model):
         _type_initializers(graph)
     model.meta[MODEL_FILE] = path and path.absolute()
     model.meta[DATA_FILES] = files.paths

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
-from netweld.check.feeds import FeedMaker
+from netweld.check.inputs.feeds import FeedMaker
 from netweld.errors import NetweldError
 from netweld.lower.schedule.choices import Choices, Question
 from netweld.lower.schedule.setting import TYPICAL_LENGTH

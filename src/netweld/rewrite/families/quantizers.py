@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
@@ -25,10 +24,10 @@ class _Grid(NamedTuple):
     @property
     def keeps_codes_apart(self) -> bool:
         """Whether every code comes back from its float, even if divided through a reciprocal."""
-        floats, span = ml_dtypes.finfo(self.floats.numpy()), 2**self.codes.bitwidth
-        lowest, highest = float(floats.tiny), 1 / float(floats.tiny) / span
+        lowest, span = float(self.floats.tiny), 2**self.codes.bitwidth
+        highest = 1 / lowest / span
         # Three roundings of half an eps each must move a code by less than half.
-        is_fine_enough = 3 * float(floats.eps) * span < 1
+        is_fine_enough = 3 * float(self.floats.eps) * span < 1
         return is_fine_enough and all(lowest <= abs(scale) <= highest for scale in self.scales)
 
 
