@@ -185,4 +185,6 @@ def test_the_empty_bins_of_a_steady_signal_have_a_phase(native):
     (y, phase), expected = run(x=x), ort_session(model).run(None, {"x": x})
     assert_agrees(y, expected[0], 1e-5)
     assert np.isfinite([phase, expected[1]]).all()
+    # As in PyTorch, where a negative real number has the phase pi.
+    assert (y[:, :, 0, 1] > 0).all()
     assert not run(x=x * 0)[0].any()

@@ -31,7 +31,8 @@ class Fourier(Kernel):
     @property
     def has_level(self) -> bool:
         """Whether the third result is used."""
-        return any(term.op == "result" and term.number == 2 for term in self.formula.terms())
+        formulas = (self.formula, *(formula for _, formula in self.stores))
+        return any(t.op == "result" and t.number == 2 for each in formulas for t in each.terms())
 
 
 @dataclass(frozen=True)

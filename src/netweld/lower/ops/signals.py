@@ -42,10 +42,10 @@ class _Complex(NamedTuple):
     def scaled(self, factor: Expr) -> "_Complex":
         return _Complex(self.real * factor, self.imaginary * factor)
 
-    def never_zero(self, level: Expr) -> "_Complex":
-        """Unless `level` is. The change is far below the rounding error of such a sum."""
-        is_zero = self.real.compare("equal", 0).apply("and", self.imaginary.compare("equal", 0))
-        return _Complex(where(is_zero, level * 2.0**-32, self.real), self.imaginary)
+    def never_real(self, level: Expr) -> "_Complex":
+        """Unless `level` is 0. The change is far below the rounding error of such a sum."""
+        is_real = self.imaginary.compare("equal", 0)
+        return _Complex(self.real, where(is_real, level * 2.0**-32, self.imaginary))
 
     def conjugate(self) -> "_Complex":
         return _Complex(self.real, -self.imaginary)
@@ -156,10 +156,10 @@ def _fourier(
         return inputs(shape).conjugate() if inverse else inputs(shape)
 
     def finish(bins: _Complex, level: Expr) -> _Complex:
-        # Vocoders take a phase as atan(imaginary / real), and work only because other runtimes
-        # leave rounding noise in the empty bins, at any length but a power of two.
+        # Exporters spell a phase as atan(imaginary / real), which is NaN for 0 and -pi for -1.
+        # Vocoders work only as other runtimes leave rounding noise, except at a power of two.
         if context.last_bit_counts and not (isinstance(length, int) and length.bit_count() == 1):
-            bins = bins.never_zero(level)
+            bins = bins.never_real(level)
         return bins.conjugate().scaled(constant(1) / length) if inverse else bins
 
     if stages := _small_factors(length):
