@@ -43,5 +43,6 @@ def test_formulas_and_constraints(seed):
 @pytest.mark.parametrize("size", [a * b, a + b, -a - b - 5, a * 2**70])
 def test_an_overflow_stops_the_run(size):
     writer = writer_with("ab")
-    writer.size(size)
+    with writer.skippable(writer.constant(1)):
+        writer.size(size)
     assert follow(writer, {"a": 2**62, "b": 2**62}) is None

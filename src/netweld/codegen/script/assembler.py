@@ -8,6 +8,7 @@ from netweld.codegen.emit import Emitter, Invocation
 from netweld.codegen.script.arena import in_whole_lines, plan_arena
 from netweld.codegen.script.writer import Writer
 from netweld.dims import Size, evaluate, symbol_name, symbols
+from netweld.errors import UnsupportedError
 from netweld.limits import MAX_TENSOR_BYTES
 from netweld.program import program as statements
 from netweld.program.arrays import LINE_BYTES
@@ -138,9 +139,16 @@ class Assembler:
         return address
 
     def _bytes(self, slot: int) -> int:
-        message = "a tensor would take ", slot, f" bytes; the limit is {MAX_TENSOR_BYTES:,}"
-        self.writer.check(slot, MAX_TENSOR_BYTES, Status.TOO_LARGE, Refusal(message))
+        limit = f" bytes; the limit is {MAX_TENSOR_BYTES:,}"
+        self._limit(slot, MAX_TENSOR_BYTES, "a tensor would take ", slot, limit)
         return slot
+
+    def _limit(self, slot: int, most: int, *message: str | int) -> None:
+        """What no run could pass is refused now."""
+        number = self.writer.constants.get(slot, 0)
+        if number > most and self.writer.always_runs:
+            raise UnsupportedError("".join(f"{number:,}" if p == slot else f"{p}" for p in message))
+        self.writer.check(slot, most, Status.TOO_LARGE, Refusal(message))
 
     def block(self, block: list[Statement]) -> None:
         for statement in block:
@@ -272,7 +280,7 @@ class Assembler:
         writer = self.writer
         tasks = writer.compute(Opcode.MAX, writer.size(call.tasks), writer.constant(0))
         too_large = f"{step.op} from {', '.join(map(repr, step.origins[:1]))} is too large to run"
-        writer.check(tasks, _MAX_TASKS, Status.TOO_LARGE, Refusal((too_large,)))
+        self._limit(tasks, _MAX_TASKS, too_large)
         tasks = writer.compute(Opcode.MULTIPLY, tasks, writer.is_nonzero(writer.size(step.chosen)))
         words = [writer.constant(call.kernel), tasks, writer.size(step.cycles)]
         for argument in call.arguments:

@@ -9,6 +9,7 @@ from functools import reduce
 
 from netweld.dims import Constraint, Dim, FloatFormula, Size
 from netweld.dims.polynomial import Atom
+from netweld.errors import UnsupportedError
 from netweld.program.script import INSTRUCTION_WORDS, Note, Opcode, Slot, Status
 
 LARGEST = 2**63 - 1
@@ -39,6 +40,7 @@ class Writer:
         self._done: dict[tuple[int, ...], int] = {}
         self._sizes: dict[Dim | Atom, int] = {}
         self._read: set[str] = set()
+        self.always_runs = True
 
     @property
     def position(self) -> int:
@@ -55,6 +57,8 @@ class Writer:
 
     def constant(self, number: int) -> int:
         if not -LARGEST - 1 <= number <= LARGEST:
+            if self.always_runs:
+                raise UnsupportedError(f"a size would be {number:,}, which is too large")
             self.emit(Opcode.STOP, Status.TOO_LARGE)
             number = 0
         if number not in self._slots_of_constants:
@@ -125,8 +129,10 @@ class Writer:
         """What is written inside runs only if the slot is not 0."""
         jump = len(self.code)
         self.emit(Opcode.JUMP, condition)
+        outside, self.always_runs = self.always_runs, False
         with self.scope():
             yield
+        self.always_runs = outside
         self.code[jump + 2] = self.position
 
     def size(self, size: Size) -> int:
