@@ -9,11 +9,11 @@ import numpy as np
 import onnx_ir as ir
 
 from netweld.dims import Dim, Size
-from netweld.evaluate import run_node
 from netweld.graph.matrices import stays_packed
 from netweld.graph.opsets import opset_of
 from netweld.graph.origins import origins
 from netweld.graph.query import Array, constant_array, constant_tensor, input_at
+from netweld.lower.nodes.constants import Foldable, evaluated
 from netweld.lower.nodes.symbols import NoKernel as NoKernel
 from netweld.lower.nodes.symbols import Symbols
 from netweld.lower.nodes.symbols import need as need
@@ -71,6 +71,7 @@ class Context(Symbols):
         self.tensors: ChainMap[ir.Value, Tensor] = (
             outer.tensors.new_child() if outer else ChainMap()
         )
+        self.foldable: Foldable = outer.foldable if outer else Foldable(opsets)
         self.first_buffer = len(self.memory.regions)
         self.handed: set[int] = set()
         self._read: dict[ir.Value, list[Size]] = {}
@@ -176,10 +177,11 @@ class Context(Symbols):
         dtype = self.dtype(value)
         if (tensor := constant_tensor(value)) is not None:
             return self.memory.constant(tensor.numpy(), dtype, key=value)
-        if stays_packed(value):
+        if stays_packed(value) and (node := value.producer()):
+            # Its reader has no kernel for quantized weights after all.
 
             def fill(place: Array) -> None:
-                place.view(dtype)[...] = self._evaluated(value).reshape(-1)
+                place.view(dtype)[...] = evaluated(node, self.opsets)[0].reshape(-1)
 
             return self.memory.allocate(dtype, self.shape(value), fill=fill)
         sizes = self.known_sizes(value)
@@ -192,14 +194,6 @@ class Context(Symbols):
             return total
 
         return self.reshaped(self.table((len(sizes),), listed), self.shape(value))
-
-    def _evaluated(self, value: ir.Value) -> Array:
-        """For a reader of quantized weights that turns out to have no kernel."""
-        node, array = value.producer(), constant_array(value)
-        if node is None or array is not None:
-            return np.asarray(array)
-        operands = [self._evaluated(each) if each else None for each in node.inputs]
-        return np.asarray(run_node(node, operands, self.opsets)[0])
 
     def view(self, value: ir.Value | None) -> View:
         return self.realized(self.tensor(value))

@@ -39,10 +39,13 @@ class _Walk:
         context = self.context
         context.node = node
         used = [value for value in node.outputs if is_read(value) or value in self.body_results]
+        context.foldable.consider(node, context.shapes)
         if used and any(subgraphs(node)):
             self.as_block(node)
         elif not all(map(self.is_known, used)) and not (
-            self.natively(node, used) or self.through_body(node, used)
+            self.natively(node, used)
+            or self.through_body(node, used)
+            or context.foldable.fold(node)
         ):
             run_in_numpy(context, node)
 
