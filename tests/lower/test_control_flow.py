@@ -14,6 +14,7 @@ CONSTANTS = {
     "w": r(12, 12) / 4,
     "zero": i64([0]),
     "one": i64([1]),
+    "two": i64(2),
     "limit": f32(30),
     "half": f32(0.5),
     "yes": np.array(True),
@@ -71,6 +72,56 @@ LOOPS = {
 @pytest.mark.parametrize("name", LOOPS)
 def test_a_loop(name):
     assert not checked(model_of(LOOPS[name], 2))
+
+
+def either(then, otherwise):
+    return f"""k = Mod(i, two); is_odd = Cast <to=9> (k)
+        o = If(is_odd) <then_branch = p () => (float[] u) {{ {then} }},
+                        else_branch = q () => (float[] v) {{ {otherwise} }}>"""
+
+
+def repeatedly(body):
+    return f"""t = Mod(i, two); o = Loop(t, , h) <body = inner (int64 j, bool k, float[?,12] g)
+        => (bool l, float[] f) {{ l = Identity(k); {body} }}>"""
+
+
+APPENDS = {
+    "two pieces": "o = Concat <axis=0> (h, x, a)",
+    "in a branch": either("u = Concat <axis=0> (h, a)", "v = Identity(h)"),
+    "before a branch": "g = Concat <axis=0> (h, x);"
+    + either("u = Concat <axis=0> (g, a)", "v = Identity(g)"),
+    "in an inner loop": repeatedly("f = Concat <axis=0> (g, a)"),
+}
+LOOKALIKES = {
+    "a branch starts afresh": either("u = Concat <axis=0> (h, a)", "v = Identity(x)"),
+    "a branch prepends": either("u = Concat <axis=0> (h, a)", "v = Concat <axis=0> (a, h)"),
+    "a part is read": "g = Concat <axis=0> (h, x); m = ReduceMax <axes=[0]> (g)"
+    " o = Concat <axis=0> (g, m)",
+    "an inner loop reads it": repeatedly(
+        "m = ReduceMax <axes=[0]> (g); f = Concat <axis=0> (g, m)"
+    ),
+}
+
+
+@pytest.mark.parametrize("name", APPENDS | LOOKALIKES)
+def test_a_trip_that_appends_copies_only_what_is_new(name):
+    model = model_of(f"""y0 = Loop(n, , x) <body = b ({STEP}, float[?,12] h)
+        => (bool d, float[] o) {{ d = Identity(c); s = Cast <to=1> (i); a = Add(x, s)
+            {(APPENDS | LOOKALIKES)[name]} }}>""")
+    assert not checked(model)
+    if name in APPENDS:
+        # Copying the whole value each time would move terabytes.
+        trips, x = 300_000, r(1, 12)
+        (y,) = netweld.compile(model, threads=1).run(None, {"x": x, "n": i64(trips)})
+        assert len(y) > trips // 2
+        np.testing.assert_array_equal(y[-1], x[0] + (trips - 1))
+
+
+@pytest.mark.parametrize("declared", ["3,12", "?,12"])
+def test_a_loop_without_trips_gives_the_sizes_that_its_body_declares(declared):
+    model = model_of(f"""y0 = Loop(n, "") <body = b ({STEP}) => (bool d, float[{declared}] row) {{
+        d = Identity(c); k = Cast <to=1> (i); row = Add(x, k) }}>""")
+    assert not checked(model, [{"x": r(3, 12), "n": i64(trips)} for trips in (0, 2)])
 
 
 def test_a_loop_reads_a_row_a_trip_and_checks_the_index():

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from netweld.dims import symbol_name
+from netweld.lower.nodes.appends import isolate_appends
 from netweld.lower.nodes.batches import split_batch
 from netweld.lower.nodes.context import Context
 from netweld.lower.nodes.control import TRIPS, finished
@@ -48,6 +49,7 @@ def lower(
     choices: Choices | None = None,
 ) -> Lowered:
     """Weights that one of the `known` packs has are left there."""
+    isolate_appends(model.graph)
     keep_codes(model.graph, machine.isa)
     graph, shapes = model.graph, infer(model, assume_equal=True, may_assume=may_assume)
     memory = Memory(machine.isa.lanes)

@@ -34,6 +34,7 @@ from netweld.lower.tensors.memory import Region
 from netweld.program.expression import load
 from netweld.program.program import Branch, Guard, Loop, Reserve, Swap
 from netweld.program.view import ITEM_BYTES, Shape, View, replaced
+from netweld.shapes.rules.control import row_of_stack
 
 # Lowers a graph's nodes into a context.
 Walk = Callable[[Context, ir.Graph], None]
@@ -284,13 +285,11 @@ def lower_loop(context: Context, node: ir.Node, walk: Walk) -> None:
         inner, body.outputs[1:], goes_on if count is None else minimum(goes_on, count - counter)
     )
     trips = counter if count is None else minimum(counter, count)
-    loop.define([_as_loop_result(context, stack, trips) for stack in loop.stacks])
-
-
-def _as_loop_result(context: Context, stack: View, trips: Size) -> View:
-    """After no trip at all, ONNX Runtime gives 0 for every size that is not a constant."""
-    row = (size if isinstance(size, int) else size * minimum(trips, 1) for size in stack.shape[1:])
-    return context.memory.dense_view(stack.buffer, stack.dtype, (trips, *row))
+    stacks = []
+    for stack, row in zip(loop.stacks, body.outputs[1 + len(carried) :], strict=True):
+        shape = trips, *row_of_stack(stack.shape[1:], row, minimum(trips, 1))
+        stacks.append(context.memory.dense_view(stack.buffer, stack.dtype, shape))
+    loop.define(stacks)
 
 
 def _along_trips(node: ir.Node, kind: str, index: int, rank: int) -> tuple[int, bool]:

@@ -1,6 +1,7 @@
 """If, Loop, Scan and SequenceMap."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import onnx_ir as ir
 
@@ -156,17 +157,28 @@ def loop(site: Site) -> list[Fact]:
         trips = site.fresh()
     surely_runs = starts and (limit is None or (most is not None and site.known.at_least(most, 1)))
     stacks = [_stacked(site, each, trips, 0, born) for each in scanned]
-    return [*final, *(s if surely_runs else _or_empty(site, s, trips, born) for s in stacks)]
+    if not surely_runs:
+        rows = zip(stacks, site.attribute("body").outputs[1 + len(initial) :], strict=True)
+        stacks = [_or_empty(site, stack, row, trips, born) for stack, row in rows]
+    return [*final, *stacks]
 
 
-def _or_empty(site: Site, stack: Fact, trips: Size, born: int) -> Fact:
-    """After no trip at all, ONNX Runtime gives 0 for every dim that is not a constant."""
+def row_of_stack(shape: PartialShape, row: ir.Value, ran: Size) -> list[Any]:
+    """Unless a Loop `ran`, ONNX Runtime gives an open dim as the body declares it, or else 0."""
+    is_declared = row.shape is not None and len(row.shape) == len(shape)
+    declared = row.shape if row.shape and is_declared else [0] * len(shape)
+    idle = (max(size, 0) if isinstance(size, int) else 0 for size in declared)
+    return [
+        size * ran + otherwise * (1 - ran) if isinstance(size, Dim) else size
+        for size, otherwise in zip(shape, idle, strict=True)
+    ]
+
+
+def _or_empty(site: Site, stack: Fact, row: ir.Value, trips: Size, born: int) -> Fact:
     if stack.shape is None:
         return stack
-    ran = site.known.minimum(trips, 1)
-    row = _invariant(site, stack.shape[1:], born) or ()
-    rest = [size * ran if isinstance(size, Dim) else size for size in row]
-    return site.tensor((trips, *rest), dtype=stack.dtype)
+    shape, ran = _invariant(site, stack.shape[1:], born) or (), site.known.minimum(trips, 1)
+    return site.tensor((trips, *row_of_stack(shape, row, ran)), dtype=stack.dtype)
 
 
 @rule("Scan")
