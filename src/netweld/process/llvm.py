@@ -12,4 +12,7 @@ class NoCompiler(UnsupportedError, ImportError):
 try:
     import llvmlite.binding as llvm
 except ModuleNotFoundError as error:
-    raise NoCompiler("compiling needs llvmlite, which is not installed") from error
+    raise NoCompiler(
+        "compiling needs llvmlite, which is not installed; netweld's installation leaves it out "
+        "on a system for which it has no wheel, where only optimizing works"
+    ) from error
