@@ -126,3 +126,34 @@ def test_a_halving_pool_joins_the_step(shape, outputs, activation):
 )
 def test_other_pools_stay_apart(pool, options):
     assert not pooled("1,32,31,47", pool, **options)
+
+
+@pytest.mark.parametrize(
+    ("shape", "sizes", "kernel", "pads"),
+    [
+        ("1,3,40,48", (1, 3, 40, 48), (7, 7), [3, 3, 3, 3]),
+        ("2,4,41,38", (2, 4, 41, 38), (6, 7), [2, 0, 1, 3]),
+        ("N,1,H,W", (2, 1, 1, 33), (7, 8), [3, 1, 3, 4]),
+        ("1,3,2,30,31", (1, 3, 2, 30, 31), (3, 7, 7), [1, 3, 3, 1, 3, 3]),
+    ],
+)
+def test_a_strided_stem_takes_its_phases_as_channels(shape, sizes, kernel, pads):
+    model = build(
+        f"(float[{shape}] x) => (float[] y)",
+        f"y = Conv <pads={pads}, strides={[1, 2, 2][-len(kernel) :]}> (x, w)",
+        w=r(64, sizes[1], *kernel),
+    )
+    feeds = {"x": r(*sizes)}
+    assert "SpaceToDepth" in [step.op for step in compiled(model, feeds).profile(feeds, 1)]
+
+
+@pytest.mark.parametrize(
+    ("others", "allowed", "is_kept"), [(1, True, False), (1, False, True), (1e-30, True, True)]
+)
+def test_subnormal_weights_beside_ordinary_ones_count_as_zero(others, allowed, is_kept):
+    weights, bias = r(4, 8, 1, 1) * np.float32(others), r(4) * np.float32(others)
+    weights[0], weights[1], bias[:2] = 2.0**-140, 0, (0, -(2.0**-140))
+    model = build("(float[1,8,3,3] x) => (float[] y)", "y = Conv(x, w, b)", w=weights, b=bias)
+    feeds = {"x": np.ones((1, 8, 3, 3), np.float32)}
+    (y,) = compiled(model, feeds, winograd=allowed).run(None, feeds)
+    assert y[0, :2, 0, 0].tolist() == [is_kept * 2.0**-137, is_kept * -(2.0**-140)]

@@ -12,6 +12,8 @@ from netweld.lower.nodes.context import Context, NoKernel, need, static
 from netweld.lower.nodes.registry import lowers
 from netweld.lower.operands.elementwise import operand, per_channel
 from netweld.lower.operands.layers import Layer, layer_of, leave_room
+from netweld.lower.operands.stems import filters_by_phase, has_phases, phases_as_channels
+from netweld.lower.operands.subnormals import without_subnormals
 from netweld.lower.operands.windows import geometry
 from netweld.lower.ops.padding import padded_with
 from netweld.lower.schedule.convolution import Convolution, Phase
@@ -143,6 +145,20 @@ def _block_by_block(
     return context.realized(_picked(context, wide, real))
 
 
+def _flushed(context: Context, layer: Layer, array: Array) -> Array:
+    """Subnormal numbers stay wherever exact zeros may matter, as they do against Winograd."""
+    flushed = without_subnormals(array)
+    return flushed if flushed is array or _allows_winograd(context, layer) else array
+
+
+def _bias(context: Context, layer: Layer, addend: ir.Value) -> View:
+    array = constant_array(addend)
+    flushed = array if array is None else _flushed(context, layer, array)
+    if flushed is None or flushed is array:
+        return context.view(addend)
+    return context.memory.constant(flushed, "float32")
+
+
 def convolve(
     context: Context, node: ir.Node, layer: Layer, phases: list[Phase], bias_input: int = 2
 ) -> None:
@@ -150,7 +166,7 @@ def convolve(
     groups, inputs, outputs = grouping.groups, grouping.inputs, grouping.outputs
     addend = input_at(node, bias_input) if layer.dtype == "float32" else None
     need(addend is None or context.dtype(addend) == "float32")
-    bias = context.view(addend) if addend else None
+    bias = _bias(context, layer, addend) if addend else None
     channels = groups * outputs
     is_narrow = inputs == 1 or (inputs == outputs and inputs < lanes and lanes % inputs == 0)
     if groups == 1:
@@ -226,7 +242,8 @@ def lower_conv(context: Context, node: ir.Node) -> None:
         weights = _runtime_weights(context, node)
     else:
         array = array.reshape(grouping.groups, grouping.outputs, inputs, *kernel)
-        weights = Filters(array, (layer.key, grouping.groups))
+        flushed = _flushed(context, layer, array)
+        weights = Filters(flushed, (layer.key, grouping.groups, flushed is array))
     padded = any(pad != 0 for pad in (*ends, *(window.before for window in windows)))
     for size, count, window, end in zip(source.shape[2:], shape[2:], windows, ends, strict=True):
         room = size + window.before + end - (count - 1) * window.stride - window.span
@@ -236,7 +253,10 @@ def lower_conv(context: Context, node: ir.Node) -> None:
         pass
     elif layer.zero is None:
         is_stem = is_narrow and not _repays_blocks(context, layer, weights, windows)
-        if not is_stem and (padded or source.strides[1] != 1 or inputs % context.lanes == 0):
+        if is_narrow and not is_stem and isinstance(weights, Filters) and has_phases(windows):
+            source = context.blocked(phases_as_channels(context, context.plain(source)))
+            (weights, windows), padded = filters_by_phase(weights, windows), True
+        elif not is_stem and (padded or source.strides[1] != 1 or inputs % context.lanes == 0):
             source = context.blocked(source)
         elif padded:
             before = [0, 0, *(window.before for window in windows)]
