@@ -89,11 +89,28 @@ def test_a_result_without_a_bound_outgrows_the_examples_guess(build, tmp_path):
         assert_example_agrees(folder, model, {"x": r(1, 256), "n": i64(trips)}, shaped=True)
 
 
+def three_sizes(zoo, name):
+    """The two that the zoo lists, and the first two samples of the second, cut shorter."""
+    first, second = zoo.feeds(name)
+    if name == "silero_vad":
+        third = second | {"input": second["input"][:2], "state": second["state"][:, :2].copy()}
+    else:
+        third = {key: x[:2, ..., : x.shape[-1] // 16 * 8].copy() for key, x in second.items()}
+    return first, second, third
+
+
 @needs_c
 @pytest.mark.parametrize(
     "name", ["resnet18_dyn", "unet_dyn", "ppocr_v6_det", "minilm_l6", "silero_vad"]
 )
 def test_zoo_models_agree(build, zoo, name):
     folder = build(zoo.path(name))
-    for feeds in zoo.feeds(name):
+    for feeds in three_sizes(zoo, name):
         assert_example_agrees(folder, zoo.path(name), feeds, shaped=True)
+
+
+@needs_arm
+def test_a_zoo_model_agrees_with_neon(build, zoo):
+    folder = build(zoo.path("silero_vad"), "--isa", "neon")
+    for feeds in three_sizes(zoo, "silero_vad"):
+        assert_example_agrees(folder, zoo.path("silero_vad"), feeds, ["qemu-aarch64"], shaped=True)

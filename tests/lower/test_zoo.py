@@ -40,7 +40,7 @@ def test_one_compilation_serves_every_size(zoo, name):
     assert len(kernels) == 1
 
 
-@pytest.mark.skipif("avx2" not in runnable_isas(), reason="this CPU has no AVX2")
-@pytest.mark.parametrize("name", ["resnet18_dyn", "mobilenet_v3_large", "minilm_l6"])
-def test_agrees_with_avx2(zoo, name):
-    compiled_and_checked(zoo, name, zoo.feeds(name), isa="avx2")
+@pytest.mark.parametrize("isa", [isa for isa in runnable_isas()[1:] if "+" not in isa])
+@pytest.mark.parametrize("name", NATIVE.split())
+def test_agrees_on_each_isa(zoo, name, isa):
+    compiled_and_checked(zoo, name, zoo.feeds(name), isa=isa)
