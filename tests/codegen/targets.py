@@ -8,6 +8,8 @@ import pytest
 from netweld.runtime import host
 
 ISAS = host.ISA_NAMES
+# The matrix unit changes no kernel for floats.
+FLOAT_ISAS = [name for name in host.runnable_isas() if not host.named_isa(name).matrix]
 
 
 @contextlib.contextmanager

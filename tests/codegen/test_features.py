@@ -25,3 +25,7 @@ def test_an_extension_is_needed_only_where_a_kernel_uses_it():
     isa = host.named_isa("avx512+vnni")
     assert least_isa(isa, ["call @llvm.fmuladd.v16f32"]).name == "avx512"
     assert least_isa(isa, ["", "call @llvm.x86.avx512.vpdpwssd.512"]) == isa
+    matrices = host.named_isa("avx512+amx")
+    assert least_isa(matrices, ["call @llvm.fmuladd.v16f32"]).name == "avx512"
+    assert least_isa(matrices, ["call @llvm.x86.avx512.vpdpbusd.512"]) == isa
+    assert least_isa(matrices, ["call @llvm.x86.tdpbusd"]) == matrices

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import netweld
-from netweld.runtime.host import runnable_isas
 from tests.cases.nets import Net
+from tests.codegen.targets import FLOAT_ISAS
 
 STEP = int(os.environ.get("NETWELD_FLOAT_STEP", str(61 * 269)))
 MANUAL = (Path(__file__).parents[2] / "docs" / "operators.md").read_text()
@@ -55,7 +55,7 @@ def floats():
         yield bits.astype(np.uint32).view(np.float32)
 
 
-@pytest.mark.parametrize("isa", runnable_isas())
+@pytest.mark.parametrize("isa", FLOAT_ISAS)
 @pytest.mark.parametrize("op", TRUTHS)
 def test_is_within_its_stated_error_and_exact_at_special_values(op, isa):
     function = compiled(op, isa)
@@ -71,7 +71,7 @@ def test_is_within_its_stated_error_and_exact_at_special_values(op, isa):
     )
 
 
-@pytest.mark.parametrize("isa", runnable_isas())
+@pytest.mark.parametrize("isa", FLOAT_ISAS)
 @pytest.mark.parametrize(
     ("op", "truth", "attributes"),
     [

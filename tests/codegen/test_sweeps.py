@@ -13,11 +13,12 @@ from netweld.runtime import host
 from tests.codegen.families import FAMILIES
 from tests.codegen.guards import HUGE, fenced, guarded
 from tests.codegen.sweeps import Sweep
+from tests.codegen.targets import FLOAT_ISAS
 from tests.oracle import assert_agrees, ort_session
 
 # NEON's tiles, in instructions that this CPU runs. test_other_architecture.py runs NEON's own.
 NEON_TILES = "neon_tiles"
-ISAS = [*host.runnable_isas(), NEON_TILES]
+ISAS = [*FLOAT_ISAS, NEON_TILES]
 
 
 def draws(isa):

@@ -5,9 +5,9 @@ import pytest
 from onnx import TensorProto, helper
 
 import netweld
-from netweld.runtime import host
 from tests.cases.building import Data, build
 from tests.codegen.guards import guarded
+from tests.codegen.targets import FLOAT_ISAS
 from tests.oracle import assert_agrees, run_ort
 
 r = Data("recurrent")
@@ -39,7 +39,7 @@ def numpy_ops(model, *all_feeds, **options):
     return session.summary.numpy_ops
 
 
-@pytest.mark.parametrize("isa", host.runnable_isas())
+@pytest.mark.parametrize("isa", FLOAT_ISAS)
 @pytest.mark.parametrize(
     ("op", "size", "direction"),
     [

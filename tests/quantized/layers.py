@@ -161,6 +161,10 @@ def winograd_sums(net):
     return net.integer_convolution(1, *shape, 2, sizes=(2, 3, 3, 3, 3, 5), strides=(1, 1, 1, 2))
 
 
+def padded_sums(net):
+    return net.integer_convolution(1, net.channels(96), net.channels(65), 2, sizes=(3, 3, 4, 5))
+
+
 def seven_bit_sums(net):
     return net.integer_convolution(1, net.channels(65), net.channels(48), weights="small")
 
@@ -233,4 +237,5 @@ def elementwise(net):
 
 SUMS = (dense_sums, pointwise_sums, stem_sums, winograd_sums, seven_bit_sums)
 SUMS += (depthwise_sums, grouped_sums, product_sums)
+STAGED = (dense_sums, pointwise_sums, stem_sums, padded_sums, grouped_sums, product_sums)
 QUANTIZED = (dense, depthwise, grouped, transposed, matrix_product, pool, elementwise)

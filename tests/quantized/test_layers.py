@@ -3,16 +3,20 @@
 import os
 import shutil
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import onnx
 import pytest
 
 import netweld
+from netweld.lower.schedule import candidates
+from netweld.program.dots import TDPBUSD
+from netweld.runtime import host
 from tests.codegen.guards import HUGE, fenced, guarded
 from tests.codegen.targets import ISAS, running
 from tests.oracle import assert_agrees, run_ort
-from tests.quantized.layers import QUANTIZED, SUMS, Layers
+from tests.quantized.layers import QUANTIZED, STAGED, SUMS, Layers
 
 DRAWS = int(os.environ.get("NETWELD_SWEEP", "1"))
 TOOLS = ("make", "aarch64-linux-gnu-gcc", "qemu-aarch64")
@@ -46,6 +50,27 @@ def test_sums_are_exact(isa, draw):
     net = Layers(SUMS, 101 * ISAS.index(isa) + draw)
     all_feeds = list(net.all_feeds())
     found = results_on(isa, net, all_feeds, threads=1 + draw // 2 % 2, winograd=draw % 5 < 4)
+    for feeds, results in zip(all_feeds, found, strict=True):
+        assert_agrees(results, exact_sums(net, feeds))
+
+
+@pytest.mark.parametrize("draw", range(DRAWS))
+@pytest.mark.parametrize("isa", ["avx512+amx", "emulated", "avx2+vnni", "neon"])
+def test_staged_sums_are_exact(monkeypatch, isa, draw):
+    """The cost model would stage few layers of this size."""
+
+    def last_for_free(*layer, real=candidates.stagings):
+        staged.extend(plans := list(real(*layer))[-1:])
+        return [replace(plan, cycles=1) for plan in plans]
+
+    staged, net = [], Layers(STAGED, 5000 + 101 * len(isa) + draw + (isa == "emulated"))
+    monkeypatch.setattr(candidates, "stagings", last_for_free)
+    if isa == "emulated":
+        isa, others = "avx512+amx", [name for name in host.runnable_isas() if "amx" not in name]
+        monkeypatch.setattr(host, "runnable_isas", lambda: others)
+    all_feeds = list(net.all_feeds())
+    found = results_on(isa, net, all_feeds, threads=1 + draw // 2 % 2)
+    assert any((plan.dot == TDPBUSD) == ("amx" in isa) for plan in staged)
     for feeds, results in zip(all_feeds, found, strict=True):
         assert_agrees(results, exact_sums(net, feeds))
 

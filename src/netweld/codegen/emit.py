@@ -21,10 +21,11 @@ from netweld.codegen.kernels.regions import emit_regions
 from netweld.codegen.kernels.scatter import emit_scatter
 from netweld.codegen.kernels.selection import emit_compact, emit_select
 from netweld.codegen.kernels.sliding import emit_sliding
+from netweld.codegen.kernels.staged import emit_staged
 from netweld.codegen.kernels.suppression import emit_suppress
 from netweld.codegen.kernels.winograd import emit_winograd
 from netweld.dims import Size
-from netweld.program import attention, kernels, matrices, sampling, selection, signals
+from netweld.program import attention, cells, kernels, matrices, sampling, selection, signals
 from netweld.program.machine import Isa
 
 _EMITTERS: dict[type[kernels.Kernel], Callable[[Function, Any], None]] = {
@@ -33,6 +34,7 @@ _EMITTERS: dict[type[kernels.Kernel], Callable[[Function, Any], None]] = {
     kernels.Shuffle: emit_shuffle,
     kernels.Reduce: emit_reduce,
     kernels.Gemm: emit_gemm,
+    cells.Staged: emit_staged,
     kernels.Winograd: emit_winograd,
     kernels.Sliding: emit_sliding,
     kernels.Recurrence: emit_recurrence,

@@ -6,7 +6,14 @@ from dataclasses import replace
 
 from netweld.codegen.builder.values import Value, literal
 from netweld.codegen.builder.vector import VectorCode
-from netweld.program.machine import CPUID_BITS, HWCAP_BITS, SAVED_STATE, VECTOR_ISAS, Isa
+from netweld.program.machine import (
+    CPUID_BITS,
+    HWCAP_BITS,
+    MATRIX_PERMISSION,
+    SAVED_STATE,
+    VECTOR_ISAS,
+    Isa,
+)
 
 ABLE_SYMBOL = "netweld_cpu_is_able"
 
@@ -16,7 +23,7 @@ _OSXSAVE = (1, 0, "ecx", 27)
 # As machine code, because llvmlite has an assembler only for its own host:
 #   push rbx; mov eax, edi; mov ecx, esi; cpuid; mov eax, REGISTER; pop rbx; ret
 _CPUID = r"\53\89\F8\89\F1\0F\A2\89\{}\5B\C3"
-_REGISTERS = {"eax": "C0", "ebx": "D8", "ecx": "C8"}
+_REGISTERS = {"eax": "C0", "ebx": "D8", "ecx": "C8", "edx": "D0"}
 
 
 def _has(code: VectorCode, word: Value, bits: int) -> Value:
@@ -40,6 +47,12 @@ def _on_x86(code: VectorCode, features: tuple[str, ...]) -> Value:
     with code.when(able, carry):
         state = code.emit(code.call_text("i64", "llvm.x86.xgetbv", [literal(0, "int32")]), "int64")
         carry[0] = _has(code, state, sum(SAVED_STATE.get(name, 0) for name in features))
+    if "amx-tile" in features and code.isa.system == "linux":
+        code.declarations["declare i64 @syscall(i64, ...)"] = None
+        request = ", ".join(f"i64 {number}" for number in MATRIX_PERMISSION)
+        with code.when(carry[0], carry):
+            status = code.emit(f"call i64 (i64, ...) @syscall({request})", "int64")
+            carry[0] = code.compare("eq", status, 0)
     return carry[0]
 
 
@@ -61,10 +74,7 @@ def least_isa(isa: Isa, modules: Collection[str]) -> Isa:
     base, _, extension = isa.name.partition("+")
     if not extension:
         return isa
-    plain = VECTOR_ISAS[base]
-    added = {dot.name for dot in {isa.words, isa.bytes} - {plain.words, plain.bytes} if dot}
-    return (
-        isa
-        if any(name in text for name in added for text in modules)
-        else replace(plain, system=isa.system)
-    )
+    lesser = replace(VECTOR_ISAS[f"{base}+vnni" if isa.matrix else base], system=isa.system)
+    added = {isa.words, isa.bytes, isa.matrix} - {lesser.words, lesser.bytes}
+    is_used = any(dot.name in text for dot in added if dot for text in modules)
+    return isa if is_used else least_isa(lesser, modules)

@@ -3,7 +3,8 @@
 from netweld.codegen.builder.values import Int, Value
 from netweld.codegen.builder.vector import VectorCode
 from netweld.codegen.dots import accumulate, pair_sums, word_type
-from netweld.program.dots import FMA, PMADDWD, Dot
+from netweld.codegen.matrix_unit import ROW_BYTES, matrix_unit
+from netweld.program.dots import FMA, MATRIX_ROWS, PMADDWD, Dot
 from netweld.program.machine import Isa
 
 PEAK_SYMBOL = "netweld_peak"
@@ -35,14 +36,29 @@ def _integers(code: VectorCode, dot: Dot, places: list[Value], trips: Int) -> li
     return sums
 
 
+def _matrices(code: VectorCode, memory: Value, trips: Int) -> int:
+    """Gives the multiplications of one trip."""
+    with matrix_unit(code) as unit:
+        for register in range(8):
+            unit.load(register, memory, ROW_BYTES)
+        for _ in code.range(0, trips):
+            for sums in range(4):
+                unit.multiply(sums, 4 + sums // 2, 6 + sums % 2)
+    return 4 * MATRIX_ROWS * ROW_BYTES * code.lanes
+
+
 def peak_module(isa: Isa, dot: Dot = FMA) -> tuple[str, int]:
     """The module and the operations of one trip. `memory` holds a vector for each register."""
     code, memory = VectorCode(isa), Value("%memory", "pointer")
     places = [code.advance(memory, number * isa.lanes) for number in range(isa.registers - 2)]
     trips = code.index(Value("%trips", "int64"))
-    sums = _floats(code, places, trips) if dot == FMA else _integers(code, dot, places, trips)
-    for place, total in zip(places, sums, strict=False):
-        code.store(place, total)
+    if dot == isa.matrix:
+        products = _matrices(code, memory, trips)
+    else:
+        sums = _floats(code, places, trips) if dot == FMA else _integers(code, dot, places, trips)
+        products = isa.lanes * len(sums) * (1 if dot == FMA else 2 * dot.depth)
+        for place, total in zip(places, sums, strict=False):
+            code.store(place, total)
     head = f"define void @{PEAK_SYMBOL}(ptr %memory, i64 %trips) nounwind {{"
     text = "\n".join([*code.declarations, head, code.body(), "ret void", "}"])
-    return text, 2 * isa.lanes * len(sums) * (1 if dot == FMA else 2 * dot.depth)
+    return text, 2 * products

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from time import thread_time
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -152,13 +152,14 @@ def peak_flops(isa: str | None = None, integers: bool = False) -> float:
     from netweld.codegen.target import compile_object
 
     chosen = host.runnable_isa(isa)
-    text, flops_per_trip = peak_module(chosen, (chosen.bytes or chosen.words) if integers else FMA)
+    dot = (chosen.matrix or chosen.bytes or chosen.words) if integers else FMA
+    text, flops_per_trip = peak_module(chosen, dot)
     code = LoadedCode([compile_object(text, chosen)])
     spin = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(code.address(PEAK_SYMBOL))
     memory = np.zeros((chosen.registers, chosen.lanes), np.float32)
     times = []
     for _ in range(_PEAK_ROUNDS):
-        start = thread_time()
+        start = perf_counter()
         spin(memory.ctypes.data, _PEAK_TRIPS)
-        times.append(thread_time() - start)
+        times.append(perf_counter() - start)
     return flops_per_trip * _PEAK_TRIPS / min(times)

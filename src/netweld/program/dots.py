@@ -13,7 +13,8 @@ class Dot:
     The sources are neighbouring input channels, the same for all lanes. `cost` is its time in
     float32 multiply-adds, and `temporaries` are the registers that it needs meanwhile. One that
     `saturates` is right only for weights whose pairs cannot overflow 16 bits. Weights that are
-    narrower than the sources are widened as they are loaded.
+    narrower than the sources are widened as they are loaded. A matrix unit takes several
+    `steps_at_once`, for `MATRIX_ROWS` rows.
     """
 
     name: str
@@ -24,6 +25,7 @@ class Dot:
     cost: float = 1
     temporaries: int = 0
     saturates: bool = False
+    steps_at_once: int = 1
 
     @property
     def source_bytes(self) -> int:
@@ -51,6 +53,8 @@ SPLIT = Dot(
 SPLIT_ROWS, SPLIT_CHANNELS = 4, 8
 VPDPWSSD = Dot("vpdpwssd", "int16", "int16", "int32", 2)
 VPDPBUSD = Dot("vpdpbusd", "uint8", "int8", "int32", 4)
+MATRIX_ROWS = 16
+TDPBUSD = Dot("tdpbusd", "uint8", "int8", "int32", 4, cost=1 / 8, steps_at_once=16)
 SMLAL = Dot("smlal", "int16", "int16", "int32", 1)
 SDOT = Dot("sdot", "int8", "int8", "int32", 4)
 # The most bytes by which the last step of a row may pass its end.
@@ -60,5 +64,6 @@ MAX_DEPTH = SPLIT_CHANNELS
 def is_integer(algorithm: str) -> bool:
     """A step's algorithm names its instruction, if that multiplies integers."""
     return any(
-        dot.name in algorithm for dot in (PMADDWD, PMADDUBSW, VPDPWSSD, VPDPBUSD, SMLAL, SDOT)
+        dot.name in algorithm
+        for dot in (PMADDWD, PMADDUBSW, VPDPWSSD, VPDPBUSD, TDPBUSD, SMLAL, SDOT)
     )

@@ -13,7 +13,8 @@ class Isa:
 
     `features` are what it needs beyond the architecture's baseline, as LLVM names them.
     `words` multiplies 16-bit integers and `bytes` 8-bit ones. `by_lane` means that a
-    multiplication can take any lane of a register as its scalar.
+    multiplication can take any lane of a register as its scalar. `matrix` is the instruction
+    of a matrix unit.
     """
 
     name: str
@@ -26,6 +27,7 @@ class Isa:
     features: tuple[str, ...] = ()
     options: str = ""
     by_lane: bool = False
+    matrix: Dot | None = None
     system: str = {"darwin": "macos", "win32": "windows"}.get(sys.platform, "linux")
 
     def has(self, feature: str) -> bool:
@@ -72,12 +74,16 @@ CPUID_BITS = {
         (7, 0, "ebx", {"bmi": 3, "avx2": 5, "bmi2": 8, "avx512f": 16, "avx512dq": 17}),
         (7, 0, "ebx", {"avx512cd": 28, "avx512bw": 30, "avx512vl": 31}),
         (7, 0, "ecx", {"avx512vnni": 11}),
+        (7, 0, "edx", {"amx-bf16": 22, "amx-tile": 24, "amx-int8": 25}),
         (7, 1, "eax", {"avxvnni": 4}),
     )
     for feature, bit in bits.items()
 }
 # The bits of XCR0 that say that the system saves a feature's registers.
-SAVED_STATE = {"avx": 0b110, "avx512f": 0b11100000}
+SAVED_STATE = {"avx": 0b110, "avx512f": 0b11100000, "amx-tile": 0b11 << 17}
+# Linux lets a process use AMX once it has made this system call: arch_prctl, to request the tile
+# data. The permission holds for all of its threads, and passes to a forked child.
+MATRIX_PERMISSION = 158, 0x1023, 18
 # Each feature's bit in Linux's AT_HWCAP, on AArch64.
 HWCAP_BITS = {"dotprod": 20}
 
@@ -101,11 +107,14 @@ def _extended(base: Isa, name: str, feature: str, words: Dot, bytes: Dot) -> Isa
     return replace(base, name=f"{base.name}+{name}", features=features, words=words, bytes=bytes)
 
 
+_VNNI = _extended(_AVX512, "vnni", "avx512vnni", dots.VPDPWSSD, dots.VPDPBUSD)
+_AMX_FEATURES = (*_VNNI.features, "amx-tile", "amx-int8", "amx-bf16")
 # The best first.
 VECTOR_ISAS = {
     isa.name: isa
     for isa in (
-        _extended(_AVX512, "vnni", "avx512vnni", dots.VPDPWSSD, dots.VPDPBUSD),
+        replace(_VNNI, name="avx512+amx", features=_AMX_FEATURES, matrix=dots.TDPBUSD),
+        _VNNI,
         _AVX512,
         _extended(_AVX2, "vnni", "avxvnni", dots.VPDPWSSD, dots.VPDPBUSD),
         _AVX2,

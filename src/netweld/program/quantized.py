@@ -29,6 +29,19 @@ def quantized(steps: Expr, zero: Expr, dtype: str) -> Expr:
     return steps.apply("nearest", low, high, dtype="int32").apply("coded", zero, dtype=dtype)
 
 
+def as_bytes(formula: Expr) -> tuple[Expr, float, float, float] | None:
+    """If it ends by quantizing to 8 bits with constants: the steps, their bounds and the zero."""
+    if formula.op != "coded" or formula.dtype not in ("uint8", "int8"):
+        return None
+    number, zero = formula.args
+    if number.op != "nearest":
+        return None
+    low, high, added = map(known, (*number.args[1:], zero))
+    if low is None or high is None or added is None:
+        return None
+    return number.args[0], round(low), high, added
+
+
 def centred(codes: Expr, zero: Expr, dtype: str = "float32") -> Expr:
     return simplified(codes.apply("centred", zero, dtype=dtype))
 

@@ -1,5 +1,6 @@
 """What this machine has: its vector ISA and its caches."""
 
+import ctypes
 import platform
 import sys
 from contextlib import suppress
@@ -7,7 +8,14 @@ from functools import cache
 
 from netweld.errors import InputError, UnsupportedError
 from netweld.process.llvm import llvm
-from netweld.program.machine import SYSTEMS, VECTOR_ISAS, Isa, Machine, generic_isa
+from netweld.program.machine import (
+    MATRIX_PERMISSION,
+    SYSTEMS,
+    VECTOR_ISAS,
+    Isa,
+    Machine,
+    generic_isa,
+)
 from netweld.runtime.caches import data_caches
 
 ISA_NAMES = (*VECTOR_ISAS, "generic")
@@ -32,6 +40,9 @@ def runnable_isas() -> list[str]:
     features = {}
     with suppress(RuntimeError):  # LLVM cannot tell on every system
         features = llvm.get_host_cpu_features()
+    if features.get("amx-tile"):
+        request = map(ctypes.c_long, MATRIX_PERMISSION)
+        features["amx-tile"] = sys.platform == "linux" and ctypes.CDLL(None).syscall(*request) == 0
     return [
         name
         for name, isa in VECTOR_ISAS.items()

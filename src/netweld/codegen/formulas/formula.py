@@ -1,20 +1,23 @@
 """The one emitter of elementwise expressions, for fused loops and for every epilogue."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from netweld.codegen.builder.function import Function, Point
 from netweld.codegen.builder.values import FLOATS, UNSIGNED, Int, Value, literal
 from netweld.codegen.formulas import random, transcendental
-from netweld.codegen.formulas.quantized import CONVERSIONS
+from netweld.codegen.formulas.quantized import CONVERSIONS, PACKED_VECTORS, can_pack, packed
 from netweld.dims import Dim
 from netweld.program.expression import Expr
 from netweld.program.kernels import Kernel
+from netweld.program.quantized import as_bytes
 from netweld.program.view import ITEM_BYTES, View
 
 Emitter = Callable[..., Value]
 
 _SHORT_TERMS = 12
+# The bounds and the zero point of a final quantization, which cost next to nothing.
+_CODING_TERMS = 4
 _POLYNOMIALS = ("exp", "log", "erf", "tanh", "uniform", "normal")
 
 
@@ -225,7 +228,8 @@ class Formula:
     @property
     def is_long(self) -> bool:
         """Whether it belongs in a loop, which keeps code small and registers free."""
-        return len(self.terms) > _SHORT_TERMS or any(t.op in _POLYNOMIALS for t in self.terms)
+        count = len(self.terms) - _CODING_TERMS * bool(as_bytes(self.terms[-1]))
+        return count > _SHORT_TERMS or any(t.op in _POLYNOMIALS for t in self.terms)
 
     def streams(self, f: Function, pixel_axes: Sequence[int]) -> list[View]:
         """The tensors in main memory that it touches anew at each pixel."""
@@ -270,6 +274,23 @@ class Epilogue(Formula):
 
     def streams(self, f: Function, pixel_axes: Sequence[int]) -> list[View]:
         return _streams(f, pixel_axes, [self.output, *self.loads])
+
+    def at_each(
+        self, f: Function, points: Sequence[Point], results: Sequence[Value]
+    ) -> Iterator[Value]:
+        """For one result at each point. Bytes are cheaper to make for several vectors at once."""
+        coding, pairs = as_bytes(self.terms[-1]), list(zip(points, results, strict=True))
+        if coding is None or not can_pack(f) or len(points) == 1:
+            yield from (self.at(f, point, [result]) for point, result in pairs)
+            return
+        formula = Formula(coding[0])
+        for first in range(0, len(pairs), PACKED_VECTORS):
+            steps = [formula.at(f, at, [x]) for at, x in pairs[first : first + PACKED_VECTORS]]
+            yield from packed(f, self.output.dtype, steps, *coding[1:])
+
+    def store_each(self, f: Function, points: Sequence[Point], results: Sequence[Value]) -> None:
+        for point, value in zip(points, self.at_each(f, points, results), strict=True):
+            f.write(self.output, point, value)
 
     def store(self, f: Function, point: Point, *results: Value) -> None:
         f.write(self.output, point, self.at(f, point, results))

@@ -9,7 +9,9 @@ from netweld.codegen.kernels.gemm import emit_gemm_band
 from netweld.codegen.kernels.movement import emit_map_band, emit_shuffle_band
 from netweld.codegen.kernels.reduce import emit_reduce_band
 from netweld.codegen.kernels.sliding import emit_sliding_band
+from netweld.codegen.kernels.staged import emit_staged_band
 from netweld.dims import ceil_div
+from netweld.program.cells import Staged
 from netweld.program.kernels import Chain, Gemm, Kernel, Map, Reduce, Shuffle, Sliding
 
 _BANDS: dict[type[Kernel], Callable[[Function, Any, Int, Int], None]] = {
@@ -31,7 +33,9 @@ def emit_chain(f: Function, chain: Chain) -> None:
         for buffer, step, place in places:
             f.relocated[buffer] = f.advance(place, (earlier + first) * step * -1, "uint8")
         for part in chain.parts:
-            if isinstance(part, Gemm):
+            if isinstance(part, Staged):
+                emit_staged_band(f, part, outer, first, last)
+            elif isinstance(part, Gemm):
                 emit_gemm_band(f, part, outer, first, last)
             else:
                 _BANDS[type(part)](f, part, earlier + first, earlier + last)

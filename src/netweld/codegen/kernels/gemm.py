@@ -221,17 +221,16 @@ class _Emitter:
     def finish(self, sums: list[Value], pixel: Int, positions: list[list[Int]], block: Int) -> None:
         f, width = self.f, len(sums) // len(positions)
 
-        def store_row(row: Int, coordinates: list[Int], vectors: Sequence[Value]) -> None:
-            for j, vector in enumerate(vectors):
-                last = j == width - 1
-                count = f.lanes_left(self.kernel.output.shape[-1], block + j) if last else None
-                self.epilogue.store(
-                    f, self.point(pixel + row, coordinates, block + j, count), vector
-                )
+        def points(row: Int, coordinates: list[Int]) -> list[Point]:
+            last = f.lanes_left(self.kernel.output.shape[-1], block + width - 1)
+            counts = [*[None] * (width - 1), last]
+            return [
+                self.point(pixel + row, coordinates, block + j, n) for j, n in enumerate(counts)
+            ]
 
         if not self.epilogue.is_long:
-            for i, coordinates in enumerate(positions):
-                store_row(i, coordinates, sums[i * width : (i + 1) * width])
+            tile = [point for row in enumerate(positions) for point in points(*row)]
+            self.epilogue.store_each(f, tile, sums)
             return
         spilled = f.stack(len(sums) * f.lanes)
         for n, vector in enumerate(sums):
@@ -243,7 +242,7 @@ class _Emitter:
             ]
             along = [*positions[0][:-1], positions[0][-1] + row]
             at = along if self.kernel.by_rows else self.taps.coordinates(pixel + row)[0]
-            store_row(row, at, vectors)
+            self.epilogue.store_each(f, points(row, at), vectors)
 
 
 def emit_gemm(f: Function, kernel: Gemm) -> None:

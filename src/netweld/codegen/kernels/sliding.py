@@ -104,9 +104,12 @@ class _Emitter:
                     )
                     self.accumulate(sums, row, column, weights, mixed, edge)
         channels = f.lanes_left(kernel.output.shape[-1], block)
-        for n, vector in enumerate(sums):
-            with f.when(not edge or f.less(first + n, self.width)):
-                point = Point([*position, first + n, block], self.axis, channels)
+        points = [Point([*position, first + n, block], self.axis, channels) for n in range(count)]
+        if not edge or f.less(first + count - 1, self.width) is True:
+            self.epilogue.store_each(f, points, sums)
+            return
+        for n, (point, vector) in enumerate(zip(points, sums, strict=True)):
+            with f.when(f.less(first + n, self.width)):
                 self.epilogue.store(f, point, vector)
 
     def fetch_below(self, origins: Sequence[Int], block: Int, first: Int, count: int) -> None:

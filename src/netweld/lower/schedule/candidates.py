@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain, zip_longest
 from typing import TypeAlias
 
@@ -13,6 +13,7 @@ from netweld.lower.schedule.cost import Plan, Problem, other_plans, plan_direct
 from netweld.lower.schedule.job import Product
 from netweld.lower.schedule.packing import Filters
 from netweld.lower.schedule.setting import Setting
+from netweld.lower.schedule.staging import stagings, with_pointers
 from netweld.lower.schedule.winograd import Choice, fewest_pixels, ranked_choices, varied
 from netweld.program.kernels import Window
 from netweld.program.view import ITEM_BYTES, View
@@ -35,7 +36,15 @@ class Candidates:
         self.form = integers.Direct(job) if job.zero is None else integers.direct_form(setting, job)
         self.problem = direct_problem(setting, self.form.job)
         self._staged = self.form.job.prologue is not None
-        self.direct = plan_direct(setting, self.problem, self._staged)
+        self._plans = self._direct_plans(setting)
+        self.direct = self._plans[0]
+
+    def _direct_plans(self, setting: Setting) -> list[Plan]:
+        """The best of each kind, the fastest first."""
+        plain = plan_direct(setting, self.problem, self._staged)
+        layer = setting, self.form.job, self.problem
+        plans = [with_pointers(*layer, plain), *stagings(*layer)]
+        return sorted(plans, key=lambda plan: plan.cycles)
 
     @cached_property
     def spatial(self) -> Product:
@@ -75,7 +84,7 @@ class Candidates:
 
     def __iter__(self) -> Iterator[Candidate]:
         """After each algorithm's best come variations: first of the better one, then in turns."""
-        direct = chain([self.direct], other_plans(self.setting, self.problem, self._staged))
+        direct = chain(self._plans, other_plans(self.setting, self.problem, self._staged))
         winograd = varied(self._winograd(self.setting))
         best = next(winograd, None)
         if best is None:
@@ -95,7 +104,7 @@ class Candidates:
         if isinstance(pixels, int):
             return {0: (setting, usual)}
         family: dict[int, tuple[Setting, Candidate]] = {}
-        costs: Callable[[Setting], float] = partial(_direct_cycles, self.problem)
+        costs: Callable[[Setting], float] = self._direct_cycles
         if isinstance(usual, Choice):
             problem = replace(self.problem, depth=self.spatial.depth, dot=self.spatial.dot)
             family[fewest_pixels(setting, problem, usual.schemes)] = setting, usual
@@ -111,9 +120,8 @@ class Candidates:
         few = replace(plan, panels_outermost=True, chunk=min(family)) if family else plan
         return {0: (setting, few), **family}
 
-
-def _direct_cycles(problem: Problem, setting: Setting) -> float:
-    return plan_direct(setting, problem).cycles
+    def _direct_cycles(self, setting: Setting) -> float:
+        return self._direct_plans(setting)[0].cycles
 
 
 def direct_problem(setting: Setting, job: Product) -> Problem:

@@ -1,7 +1,8 @@
 """Builds the kernels of a dense convolution or a matrix product, from the chosen candidate."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from netweld.dims import Size, maximum, minimum, product
 from netweld.lower.op import Op, Scheduled, Work, scheduler
@@ -12,7 +13,9 @@ from netweld.lower.schedule.job import Product
 from netweld.lower.schedule.loops import schedule_loop
 from netweld.lower.schedule.packing import Filters, pack_direct, pack_winograd
 from netweld.lower.schedule.setting import Setting
+from netweld.lower.schedule.staging import Staging
 from netweld.lower.schedule.winograd import Choice
+from netweld.program.cells import Staged
 from netweld.program.expression import Expr
 from netweld.program.kernels import Gemm, Window, Winograd
 from netweld.program.view import ITEM_BYTES, View
@@ -50,7 +53,11 @@ def _instruction(job: Product) -> str:
 def _direct(setting: Setting, job: Product, problem: Problem, plan: Plan) -> Scheduled:
     packed = isinstance(job.weights, Filters)
     weights, fold = job.weights, problem.fold
-    kernel = Gemm(
+    kind: Callable[..., Gemm] = Gemm
+    if isinstance(plan, Staging) and isinstance(weights, Filters):
+        kind, weights = partial(Staged, cells=plan.cells), plan.arranged(weights)
+        job, problem = replace(job, dot=plan.dot), replace(problem, line=None)
+    kernel = kind(
         job.output,
         job.formula,
         job.source,
@@ -72,7 +79,8 @@ def _direct(setting: Setting, job: Product, problem: Problem, plan: Plan) -> Sch
         job.zero if job.padded else None,
         job.limits,
     )
-    algorithm = f"direct {plan.tile.rows[0]}x{plan.tile.blocks[0]}{_instruction(job)}"
+    name = "direct" if kind is Gemm else "staged"
+    algorithm = f"{name} {plan.tile.rows[0]}x{plan.tile.blocks[0]}{_instruction(job)}"
     return Scheduled(
         kernel, algorithm, _cycles(setting, job, plan.cycles, kernel.weights), job.flops
     )
