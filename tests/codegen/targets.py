@@ -8,7 +8,7 @@ import pytest
 from netweld.runtime import host
 
 ISAS = host.ISA_NAMES
-# The matrix unit changes no kernel for floats.
+# The matrix unit changes only the kernels for large matrices and attention.
 FLOAT_ISAS = [name for name in host.runnable_isas() if not host.named_isa(name).matrix]
 
 

@@ -28,4 +28,4 @@ def test_an_extension_is_needed_only_where_a_kernel_uses_it():
     matrices = host.named_isa("avx512+amx")
     assert least_isa(matrices, ["call @llvm.fmuladd.v16f32"]).name == "avx512"
     assert least_isa(matrices, ["call @llvm.x86.avx512.vpdpbusd.512"]) == isa
-    assert least_isa(matrices, ["call @llvm.x86.tdpbusd"]) == matrices
+    assert least_isa(matrices, ["call @llvm.x86.ldtilecfg"]) == matrices

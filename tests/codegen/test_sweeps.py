@@ -13,7 +13,7 @@ from netweld.runtime import host
 from tests.codegen.families import FAMILIES
 from tests.codegen.guards import HUGE, fenced, guarded
 from tests.codegen.sweeps import Sweep
-from tests.codegen.targets import FLOAT_ISAS
+from tests.codegen.targets import FLOAT_ISAS, running
 from tests.oracle import assert_agrees, ort_session
 
 # NEON's tiles, in instructions that this CPU runs. test_other_architecture.py runs NEON's own.
@@ -35,6 +35,17 @@ def test_sweep(name, isa, draw, monkeypatch):
         isa = "generic"
         like_neon = replace(host.named_isa(isa), registers=32, by_lane=True)
         monkeypatch.setattr(host, "runnable_isa", lambda name: like_neon)
+    check(sweep, isa, draw)
+
+
+@pytest.mark.parametrize("draw", draws(ISAS[0]))
+@pytest.mark.parametrize("name", ["float_matrix", "quantized_matrix"])
+def test_sweep_on_the_matrix_unit(name, draw):
+    with running("avx512+amx"):
+        check(Sweep(name, 9000 + draw), None, draw)
+
+
+def check(sweep, isa, draw):
     oracle, winograd = ort_session(sweep.proto), sweep.tolerance > 1e-5
     with guarded() as guards:
         session = netweld.compile(sweep.proto, 1 + draw // 2 % 2, isa=isa, winograd=winograd)

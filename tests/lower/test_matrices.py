@@ -6,6 +6,7 @@ import pytest
 from onnx import helper
 
 import netweld
+from netweld.program.machine import Isa
 from tests.cases.nets import Net
 from tests.codegen.guards import guarded
 from tests.codegen.targets import running
@@ -165,3 +166,49 @@ def test_a_scale_is_not_folded_into_a_matrix_that_it_would_widen():
     session, feeds = netweld.compile(model, threads=1), net.feeds()
     assert session.summary.weight_bytes < weights.nbytes * 0.6
     assert_agrees(session.run(None, feeds), run_ort(model, feeds), 1e-5)
+
+
+def product_with(weights):
+    net = Net()
+    return net.model(net.op("MatMul", net.input("N", len(weights)), net.floats(weights)))
+
+
+@pytest.mark.parametrize("is_emulated", [False, True])
+def test_limbs_lose_no_digit_and_keep_infinities(is_emulated, monkeypatch):
+    net = Net()
+    weights, x = net.values((DEPTH, COLUMNS)), net.values((40, DEPTH))
+    weights[:, 0], weights[:, 1] = np.arange(DEPTH) == 5, 0.5
+    x[:4], x[3, 9] = 0, 1
+    x.view(np.uint32)[:3, 7] = 0x7F800000, 0xFF800000, 0x7F800001  # the NaN has only a low bit
+    with running("avx512+amx") as isa:
+        if is_emulated:
+            lacking = tuple(name for name in isa.features if "amx" not in name)
+            monkeypatch.setattr(Isa, "has", lambda self, name: name in lacking)
+        session = netweld.compile(product_with(weights), threads=1 + is_emulated)
+        monkeypatch.undo()
+    assert [step.algorithm for step in session.profile({"x0": x}, 1)] == ["limbs of float32"]
+    (y,) = session.run(None, {"x0": x})
+    with np.errstate(invalid="ignore"):
+        exact = x.astype(float) @ weights
+    np.testing.assert_array_equal(y[:4], exact[:4])
+    np.testing.assert_array_equal(y[4:, 0], x[4:, 5])
+    assert error(y[4:], exact[4:]) < 5e-7
+
+
+def test_infinite_weights_are_not_split_into_limbs():
+    weights, x = Net().values((DEPTH, COLUMNS)), np.ones((40, DEPTH), np.float32)
+    weights[-1, -1] = np.inf
+    with running("avx512+amx"):
+        (y,) = netweld.compile(product_with(weights), threads=1).run(None, {"x0": x})
+    assert np.isposinf(y[:, -1]).all()
+
+
+@pytest.mark.parametrize(("isa", "dtype"), [("avx2", "f4"), ("avx2", "f2"), ("avx512+amx", "f4")])
+def test_a_deep_matrix_is_summed_in_slabs(isa, dtype):
+    net = Net()
+    weights = net.values((2101, 70)).astype(dtype).astype(np.float32)
+    with running(isa), guarded() as guards:
+        session = netweld.compile(product_with(weights), threads=2)
+        for count in (13, 301):
+            x = net.values((count, len(weights)))
+            assert error(guards.run(session, {"x0": x})[0], x.astype(float) @ weights) < 1e-5

@@ -75,6 +75,7 @@ def least_isa(isa: Isa, modules: Collection[str]) -> Isa:
     if not extension:
         return isa
     lesser = replace(VECTOR_ISAS[f"{base}+vnni" if isa.matrix else base], system=isa.system)
-    added = {isa.words, isa.bytes, isa.matrix} - {lesser.words, lesser.bytes}
-    is_used = any(dot.name in text for dot in added if dot for text in modules)
+    added = {isa.words, isa.bytes} - {lesser.words, lesser.bytes}
+    names = ["ldtilecfg"] if isa.matrix else [dot.name for dot in added if dot]
+    is_used = any(name in text for name in names for text in modules)
     return isa if is_used else least_isa(lesser, modules)

@@ -3,12 +3,12 @@
 On a CPU without them they are emulated in memory, which lets any host test their kernels.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from netweld.codegen.builder.values import Value, literal
 from netweld.codegen.builder.vector import VectorCode
-from netweld.codegen.dots import accumulate, load_weights
+from netweld.codegen.dots import accumulate
 from netweld.program.dots import MATRIX_ROWS, VPDPBUSD
 
 ROW_BYTES, _REGISTERS = 64, 8
@@ -45,6 +45,10 @@ class MatrixUnit:
     def multiply(self, sums: int, sources: int, weights: int) -> None:
         self.call("tdpbusd", sums, sources, weights)
 
+    def multiply_halves(self, sums: int, sources: int, weights: int) -> None:
+        """Of bfloat16, into float32."""
+        self.call("tdpbf16ps", sums, sources, weights)
+
 
 class _Emulation(MatrixUnit):
     def __init__(self, f: VectorCode) -> None:
@@ -66,16 +70,39 @@ class _Emulation(MatrixUnit):
     def store(self, register: int, start: Value, stride: int) -> None:
         self._copy(self.registers[register], ROW_BYTES, start, stride)
 
+    def _multiply(
+        self,
+        registers: tuple[int, int, int],
+        dtype: str,
+        add: Callable[[Value, Value, Value], Value],
+    ) -> None:
+        """As in the hardware, an instruction's products are added up before they join the sums."""
+        f, (sums, sources, weights) = self.f, (self.registers[n] for n in registers)
+        for row in f.range(0, MATRIX_ROWS):
+            total = [f.filled(0, dtype)]
+            for step in f.range(0, MATRIX_ROWS, carry=total):
+                word = f.load(f.advance(sources, row * f.lanes + step), "int32", vector=False)
+                words = f.load(f.advance(weights, step * f.lanes), "int32")
+                total[0] = add(total[0], f.splat(word), words)
+            place = f.advance(sums, row * f.lanes)
+            f.store(place, f.add(f.load(place, dtype), total[0]))
+
     def multiply(self, sums: int, sources: int, weights: int) -> None:
-        f = self.f
-        for row, step in f.ranges([(0, MATRIX_ROWS), (0, MATRIX_ROWS)]):
-            place = f.advance(self.registers[sums], row * f.lanes)
-            word = f.advance(self.registers[sources], row * f.lanes + step)
-            factors = (
-                f.splat(f.load(word, "int32", vector=False)),
-                load_weights(f, VPDPBUSD, f.advance(self.registers[weights], step * f.lanes)),
-            )
-            f.store(place, accumulate(f, VPDPBUSD, f.load(place, "int32"), *factors))
+        def add(total: Value, left: Value, right: Value) -> Value:
+            return accumulate(self.f, VPDPBUSD, total, left, self.f.reinterpreted(right, "int8"))
+
+        self._multiply((sums, sources, weights), "int32", add)
+
+    def multiply_halves(self, sums: int, sources: int, weights: int) -> None:
+        def add(total: Value, *words: Value) -> Value:
+            for op, bits in (("shl", 16), ("and", -1 << 16)):
+                left, right = (
+                    self.f.reinterpreted(self.f.op(op, word, bits), "float32") for word in words
+                )
+                total = self.f.fma(left, right, total)
+            return total
+
+        self._multiply((sums, sources, weights), "float32", add)
 
 
 @contextmanager

@@ -3,13 +3,16 @@
 import math
 from dataclasses import dataclass
 
-from netweld.dims import Size
+from netweld.dims import Size, ceil_div, product
 from netweld.program.kernels import Kernel
 from netweld.program.view import View
 
 BITS = {"float32": 32, "float16": 16, "bfloat16": 16, "uint8": 8, "uint4": 4}
 # Steps of the sum that are decoded at once: a 32-bit word of the narrowest element.
 RUN = 8
+# The bfloat16 numbers that a float32 is the sum of, and the steps of a matrix unit's instruction.
+LIMBS, LIMB_STEPS = 3, 32
+_DIGITS = BITS | {"float32": 24, "float16": 11, "bfloat16": 8}
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,12 @@ class Packing:
     @property
     def groups(self) -> int:
         return math.ceil(self.depth / self.group)
+
+    @property
+    def limbs(self) -> int:
+        """As many as hold a weight exactly."""
+        digits = sum(_DIGITS[name] for name in (self.element, self.scale) if name)
+        return min(math.ceil(digits / _DIGITS["bfloat16"]), LIMBS)
 
     @property
     def scale_bytes(self) -> int:
@@ -73,19 +82,39 @@ class Streamed(Kernel):
 
 
 @dataclass(frozen=True)
-class Decoded(Kernel):
-    """As `Streamed`, for many rows: a task's panels are decoded once, into scratch memory.
-
-    `prefetch` is the number of cache lines of the next task's that one unrolled step asks for.
-    """
+class BySlabs(Kernel):
+    """As `Streamed`, for many rows. A task goes through the sum a `slab` of steps at a time."""
 
     source: View
     weights: View
     packing: Packing
-    heights: tuple[int, ...]
     chunk: Size
-    panels: int
+    panels: Size
+    slab: int
+
+    @property
+    def rows(self) -> Size:
+        return product(self.source.shape[:-1])
+
+    @property
+    def all_panels(self) -> Size:
+        return ceil_div(self.output.shape[-1], self.packing.columns)
+
+
+@dataclass(frozen=True)
+class Decoded(BySlabs):
+    """Narrow weights are decoded once, into scratch memory.
+
+    `prefetch` is the number of cache lines of the next slab that one unrolled step asks for.
+    """
+
+    heights: tuple[int, ...]
     prefetch: int
+
+
+@dataclass(frozen=True)
+class Limbed(BySlabs):
+    """Rows and finite weights are split into limbs, for the matrix unit."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -52,6 +53,12 @@ class Matrix:
     group: int = RUN
     scales: Array = field(default_factory=lambda: np.empty(0))
     zeros: Array = field(default_factory=lambda: np.empty(0))
+
+    @cached_property
+    def is_finite(self) -> bool:
+        floats = self.scales if self.bits else self.values
+        floats = floats.T if floats.flags.f_contiguous else floats
+        return all(np.isfinite(floats[rows]).all() for rows in row_pieces(floats))
 
     def unsigned(self, integers: Array) -> Array:
         """Codes or zero points, moved up by half their range if they are signed."""

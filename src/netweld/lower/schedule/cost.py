@@ -115,7 +115,7 @@ def prefetch_lines(setting: Setting, tile: Tile, chunk: Size, rows: Size, dot: D
     return min(math.ceil(lines * tile.rows[0] / fewest), _MAX_PREFETCHES)
 
 
-def share_of(rows: Size, most: int, threads: int, unit: Size) -> Size:
+def share_of(rows: Size, most: int, threads: Size, unit: Size) -> Size:
     """A chunk of whole units that cuts rows evenly, into a multiple of `threads` parts."""
     parts = maximum(ceil_div(rows, most * threads), 1) * threads
     return maximum(ceil_div(ceil_div(rows, parts), unit), 1) * unit

@@ -1,17 +1,18 @@
 """Schedules for products with a large constant matrix, and for lookups in one."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
-from netweld.dims import Size, ceil_div, minimum, product
+from netweld.dims import ceil_div, maximum, minimum, product
 from netweld.lower.op import Op, Scheduled, Work, scheduler
 from netweld.lower.operands.matrices import Matrix
 from netweld.lower.schedule.cost import MEMORY_RATE, finishing, share_of
 from netweld.lower.schedule.panels import pack_panels
 from netweld.lower.schedule.setting import Setting
+from netweld.program.dots import MATRIX_ROWS
 from netweld.program.expression import Expr
-from netweld.program.matrices import Decoded, Lookup, Packing, Streamed
+from netweld.program.matrices import LIMB_STEPS, LIMBS, Decoded, Limbed, Lookup, Packing, Streamed
 from netweld.program.roles import Role
 from netweld.program.view import View
 
@@ -23,7 +24,11 @@ _ROUNDED_CHUNK = 64
 _STREAMS = 4
 _TALLEST_STREAMED, _TALLEST = 4, 12
 _TASKS_PER_THREAD = 4
-_MOST_ROWS = 1024
+_MOST_ROWS, _LIMB_ROWS = 1024, 288
+# The most steps of a slab, for floats and for limbs.
+_SLAB, _LIMB_SLAB = 2048, 768
+# Up to here, integer products cost less than splitting the weights does.
+_ROUNDED_BEFORE_LIMBS = 20
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,7 @@ class FromMatrix(Work):
 def _packed(setting: Setting, matrix: Matrix) -> tuple[View, Packing]:
     """All kernels share one packing. Wide panels allow low tiles, which leave few rows over."""
     isa, blocks = setting.machine.isa, math.ceil(len(matrix.values) / setting.lanes)
-    is_wide = not matrix.bits and -blocks % 3 <= blocks % 2 + blocks // 40
+    is_wide = not (matrix.bits or isa.matrix) and -blocks % 3 <= blocks % 2 + blocks // 40
     return pack_panels(setting, matrix, 4 if isa.by_lane else 3 if is_wide else 2)
 
 
@@ -104,16 +109,40 @@ class _Product:
         operands = self.work.source, self.weights, packing
         return Streamed(self.output, self.formula, *operands, tiles, chunk, share, rounded)
 
+    def slab(self, most: int) -> int:
+        packing = self.packing
+        if packing.depth <= most:
+            return packing.groups * packing.group
+        return int(share_of(packing.depth, most, 1, math.lcm(packing.group, LIMB_STEPS)))
+
     def decoded(self) -> Decoded:
-        packing, threads = self.packing, self.machine.threads
-        most = max(self.machine.l2 // 3 // (packing.depth * packing.columns * 4), 1)
-        share = share_of(self.panels, most, threads, 1)
-        assert isinstance(share, int)
+        packing, threads, l2 = self.packing, self.machine.threads, self.machine.l2
+        slab = self.slab(_SLAB)
+        if is_deep := slab < packing.depth:
+            slab = self.slab(_SLAB // 4)
+        share = int(
+            share_of(self.panels, max(l2 // 3 // (slab * packing.columns * 4), 1), threads, 1)
+        )
         parts = math.ceil(_TASKS_PER_THREAD * threads / math.ceil(self.panels / share))
-        chunk: Size = share_of(self.rows, _MOST_ROWS, parts if threads > 1 else 1, self.tallest)
-        operands, heights = (self.work.source, self.weights, packing), self.heights(self.tallest)
+        most = min(l2 // 4 // (share * packing.columns * 4), _MOST_ROWS) if is_deep else _MOST_ROWS
+        parts = parts if threads > 1 and not is_deep else 1
+        chunk = share_of(self.rows, max(most, 1), parts, self.tallest)
+        operands = self.work.source, self.weights, packing, chunk, share, slab
         prefetch = 2 if packing.element == "float32" else 1
-        return Decoded(self.output, self.formula, *operands, heights, chunk, share, prefetch)
+        return Decoded(self.output, self.formula, *operands, self.heights(self.tallest), prefetch)
+
+    def limbed(self) -> Limbed:
+        """Threads share out the rows, if enough to repay each for splitting the weights."""
+        l2, threads, slab = self.machine.l2, self.machine.threads, self.slab(_LIMB_SLAB)
+        if slab < self.packing.depth:
+            slab = self.slab(_LIMB_SLAB // 2)
+        most = max(min(l2 // 3 // (slab * LIMBS * 2), _LIMB_ROWS), 1)
+        sharers = minimum(maximum(self.rows // (_LIMB_ROWS // 3), 1), threads)
+        chunk = share_of(self.rows, most, sharers, 2 * MATRIX_ROWS)
+        widest = max(l2 // 3 // (most * self.packing.columns * 4), 1)
+        share = share_of(self.panels, widest, ceil_div(threads, sharers), 1)
+        operands = self.work.source, self.weights, self.packing, chunk, share, slab
+        return Limbed(self.output, self.formula, *operands)
 
 
 @scheduler.register
@@ -122,13 +151,17 @@ def _schedule_product(work: TimesMatrix, op: Op, setting: Setting) -> list[Sched
     element, flops = job.packing.element, 2 * product(op.output.shape) * job.packing.depth
     cycles = ceil_div(flops, 4 * setting.lanes) + product(job.weights.shape) // MEMORY_RATE
     streamed = job.streamed()
-    if streamed.rounded and job.isa.bytes:
-        return [Scheduled(streamed, f"streamed {element} {job.isa.bytes.name}", cycles, flops)]
-    is_many = minimum(job.rows // (streamed.chunk + 1), 1)
-    kernels = [
-        Scheduled(streamed, f"streamed {element}", cycles, flops, 1 - is_many),
-        Scheduled(job.decoded(), f"panels of {element}", cycles, flops, is_many),
-    ]
+    instruction = f" {job.isa.bytes.name}" if streamed.rounded and job.isa.bytes else ""
+    few = Scheduled(streamed, f"streamed {element}{instruction}", cycles, flops)
+    if job.isa.matrix and work.matrix.is_finite:
+        many = Scheduled(job.limbed(), f"limbs of {element}", cycles, flops)
+    elif streamed.rounded:
+        return [few]
+    else:
+        many = Scheduled(job.decoded(), f"panels of {element}", cycles, flops)
+    most = _ROUNDED_BEFORE_LIMBS if streamed.rounded else streamed.chunk
+    is_many = minimum(job.rows // (most + 1), 1)
+    kernels = [replace(few, chosen=1 - is_many), replace(many, chosen=is_many)]
     return [kernel for kernel in kernels if kernel.chosen != 0]
 
 

@@ -19,9 +19,11 @@ def emit_lookup(f: Function, kernel: Lookup) -> None:
         place = Point(unravel(row, f.sizes(output.shape[:-1])), None)
         column = f.index(Formula(checked).at(f, place))
         block, lane = column % packing.columns // f.lanes, column % f.lanes
-        for step, (vector,) in weights.steps(column // packing.columns, [block]):
-            f.store(lanes, vector)
-            f.store(f.advance(picked, step), f.load(f.advance(lanes, lane), vector=False))
+        for first, rows in weights.runs(column // packing.columns, [block], (0, packing.groups)):
+            for step, (vector,) in enumerate(rows):
+                f.store(lanes, vector)
+                number = f.load(f.advance(lanes, lane), vector=False)
+                f.store(f.advance(picked, first + step), number)
         for part, count in f.vectors(0, f.size(ceil_div(packing.depth, f.lanes)), packing.depth):
             value = f.load(f.advance(picked, part * f.lanes))
             epilogue.store(f, row_point(f, output, row, part, count), value)

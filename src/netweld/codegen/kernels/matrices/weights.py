@@ -70,16 +70,19 @@ class Weights:
         code = f.reinterpreted(f.shuffle(quad, nothing, order), "int32")
         return f.sub(f.widened(code, "float32"), zero)
 
-    def steps(self, panel: Int, blocks: list[Int]) -> Iterator[tuple[Int, list[Value]]]:
-        """The loop over a panel's steps, padding included, with the weights of these blocks."""
+    def runs(
+        self, panel: Int, blocks: list[Int], groups: tuple[Int, Int]
+    ) -> Iterator[tuple[Int, list[list[Value]]]]:
+        """The loop over these groups, padding included: a run's first step, and its weights."""
         f, packing = self.f, self.packing
-        for number in f.range(0, packing.groups):
+        for number in f.range(*groups):
             group = self.group(panel, number)
             zeros = [self.zero(group, block) for block in blocks]
             scales = [self.scale(group, block) for block in blocks if packing.scale]
             for run in f.range(0, packing.group // RUN):
+                place, rows = self.run(group, run), []
                 for step in range(RUN):
-                    place, pairs = self.run(group, run), zip(blocks, zeros, strict=True)
+                    pairs = zip(blocks, zeros, strict=True)
                     vectors = [self.unscaled(place, block, step, zero) for block, zero in pairs]
-                    vectors = list(map(f.mul, vectors, scales)) if scales else vectors
-                    yield number * packing.group + run * RUN + step, vectors
+                    rows.append(list(map(f.mul, vectors, scales)) if scales else vectors)
+                yield number * packing.group + run * RUN, rows
