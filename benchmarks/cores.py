@@ -8,7 +8,7 @@ between the cores' caches and a shortage of memory bandwidth are not simulated.
 import argparse
 import ctypes
 import heapq
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 from time import perf_counter
@@ -20,10 +20,12 @@ from benchmarks.race import find_models
 from benchmarks.results import add_output_option, record
 from netweld import formats
 from netweld.codegen.runtime.walker import CYCLES_PER_THREAD
-from netweld.pipeline.generate import assemble, generate, load_operator
+from netweld.pipeline.assembly import Assembly
+from netweld.pipeline.generate import generate
+from netweld.pipeline.loading import executable_of
+from netweld.program.program import steps_of
 from netweld.program.script import Call
 from netweld.runtime import host
-from netweld.runtime.executable import Executable
 from netweld.runtime.variants import Variant
 
 _WORD = ctypes.c_int64
@@ -42,7 +44,14 @@ class Step:
 def planned(path, threads):
     machine = host.host_machine(host.runnable_isa(None), threads)
     generated = generate(formats.load(path), machine, None, True, Variant(), lambda _: None)
-    return assemble(*generated, host.host_machine(machine.isa, 2), lambda _: None)
+    with Assembly(replace(machine, threads=2)) as assembly:
+        for step in steps_of(generated[1].body):
+            assembly.needs(step)
+        return assembly.finish(*generated, lambda _: None)
+
+
+def loaded(artifact, threads):
+    return executable_of(artifact, host.host_machine(host.runnable_isa(None), threads))
 
 
 def ranges(tasks, width):
@@ -57,7 +66,7 @@ def timed(kernel, arguments, frame, task, scratch):
 
 def step_timer(artifact, feeds, threads):
     """A function that runs the model once, and gives its steps."""
-    executable, steps = Executable(artifact, 1, 1, load_operator), []
+    executable, steps = loaded(artifact, 1), []
     overhead = median(timed(_KERNEL(_NOTHING), 0, 0, 0, 0) for _ in range(999))
 
     def task_by_task(kernel):
@@ -71,11 +80,11 @@ def step_timer(artifact, feeds, threads):
 
         return _KERNEL(run)
 
-    stand_ins = [task_by_task(_KERNEL(address)) for address in executable.kernels]
+    stand_ins = [task_by_task(_KERNEL(address)) for address in executable.stock.kernels]
 
     def measure():
         for number, each in enumerate(stand_ins):
-            executable.kernels[number] = ctypes.cast(each, ctypes.c_void_p).value
+            executable.stock.kernels[number] = ctypes.cast(each, ctypes.c_void_p).value
         for _ in range(2):  # the first fills the caches
             steps.clear()
             executable.run(feeds, None)
@@ -100,9 +109,9 @@ def measured_barrier(artifact, feeds):
     """What sharing a step between two threads costs when its kernel does nothing."""
 
     def seconds(threads):
-        executable, times = Executable(artifact, threads, threads, load_operator), []
-        for number in range(len(executable.kernels)):
-            executable.kernels[number] = _NOTHING
+        executable, times = loaded(artifact, threads), []
+        for number in range(len(executable.stock.kernels)):
+            executable.stock.kernels[number] = _NOTHING
         for _ in range(200):
             start = perf_counter()
             executable.run(feeds, None)

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 from netweld.errors import NetweldError
 from netweld.process import forks as _forks  # noqa: F401 (it must precede every lazy import)
+from netweld.process.garbage import collected_rarely
+from netweld.process.imports import import_onnx_ir
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -37,11 +39,13 @@ def optimize(
     One constant fold adds at most `fold_limit` bytes. `freeze_initializers` treats initializers
     that are also inputs as constants.
     """
-    from netweld.pipeline import optimize as pipeline
+    with collected_rarely():
+        import_onnx_ir()
+        from netweld.pipeline import optimize as pipeline
 
-    rules = pipeline.rule_names(skip)
-    options = pipeline.Options(input_shapes, rules, opset, fold_limit, freeze_initializers)
-    return pipeline.OptimizedModel(pipeline.optimize(model, options))
+        rules = pipeline.rule_names(skip)
+        options = pipeline.Options(input_shapes, rules, opset, fold_limit, freeze_initializers)
+        return pipeline.OptimizedModel(pipeline.optimize(model, options))
 
 
 def infer_shapes(model: ModelSource, input_shapes: InputShapes | None = None) -> onnx.ModelProto:
@@ -50,9 +54,11 @@ def infer_shapes(model: ModelSource, input_shapes: InputShapes | None = None) ->
     A formula is a Python expression over the names of the input dims. `input_shapes` fixes or
     renames those first. A contradiction raises a `NetweldError` that names the node.
     """
-    from netweld.pipeline import shapes as pipeline
+    with collected_rarely():
+        import_onnx_ir()
+        from netweld.pipeline import shapes as pipeline
 
-    return pipeline.infer_shapes(model, input_shapes).to_proto()
+        return pipeline.infer_shapes(model, input_shapes).to_proto()
 
 
 def compile(

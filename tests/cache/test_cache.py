@@ -172,7 +172,7 @@ def test_a_model_too_large_for_it_gets_one_warning(tmp_path, cache, monkeypatch,
     for threads in (1, 1, 2):
         netweld.compile(save_adder(tmp_path / "large.onnx", 7, 300_000), threads)
     assert ["NETWELD_CACHE_MB" in str(warning.message) for warning in recwarn] == [True]
-    assert not list(cache.glob("*"))
+    assert {file.suffix for file in cache.iterdir()} == {".kernel"}
 
 
 def test_an_entry_under_another_name_and_a_damaged_note_are_ignored(tmp_path, cache):
@@ -243,7 +243,8 @@ for turn in range(30):
     command = [sys.executable, "-c", program, save_adder(tmp_path / "a.onnx", 2)]
     processes = [subprocess.Popen(command) for _ in range(2)]
     assert [process.wait(120) for process in processes] == [0, 0]
-    assert sorted(file.suffix for file in cache.iterdir()) == [".entry", ".note", ".weights"]
+    suffixes = sorted(file.suffix for file in cache.iterdir() if file.suffix != folder.KERNEL)
+    assert suffixes == [".entry", ".note", ".weights"]
 
 
 @pytest.mark.parametrize("word", ["clear", "--clear"])

@@ -19,8 +19,8 @@ import numpy as np
 import pytest
 
 from netweld.codegen.runtime import holders, runtime_module
-from netweld.pipeline import compile as compiling
-from netweld.pipeline import generate
+from netweld.pipeline import assembly
+from netweld.pipeline.loading import executable_of
 from netweld.program.arrays import aligned_bytes
 from netweld.program.program import Reserve, Stage, nested
 from netweld.program.roles import accesses
@@ -129,12 +129,11 @@ class Guards:
             slots[holder + Holder.LENT], slots[holder + Holder.ROOM] = address, slots[size]
             lent[address] = memory, 0
 
-    def assemble(self, interface, program, *rest, real=generate.assemble):
-        spread = real(interface, without_arena(program), *rest)
-        packed = real(interface, program, *rest)
-        threads = rest[1].threads
+    def finish(self, made, interface, program, *rest, real=assembly.Assembly.finish):
+        spread = real(made, interface, without_arena(program), *rest)
+        packed = real(made, interface, program, *rest)
         self.twins[id(spread.script)] = functools.cache(
-            lambda: executable.Executable(packed, threads, threads, compiling._load_operator)
+            lambda: executable_of(packed, made._machine)
         )
         return spread
 
@@ -164,7 +163,7 @@ def guarded():
     guards = Guards.current = Guards()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NETWELD_CACHE_MB", "0")
-        patch.setattr(generate, "runtime_module", _guarded_runtime)
-        patch.setattr(generate, "assemble", guards.assemble)
+        patch.setattr(assembly, "runtime_module", _guarded_runtime)
+        patch.setattr(assembly.Assembly, "finish", lambda *given: guards.finish(*given))
         patch.setattr(executable, "_lend", guards.lend)
         yield guards

@@ -5,6 +5,7 @@ import pickle
 import shutil
 import sys
 import threading
+import time
 
 import numpy as np
 import onnx
@@ -151,7 +152,8 @@ def test_a_spawned_daemonic_worker_runs_it(path):
 def test_helper_processes_change_nothing(monkeypatch, tmp_path, helper):
     isa = host.runnable_isa(None)
     text = peak_module(isa)[0]
-    modules = {f"f{n}": text.replace("netweld_peak", f"f{n}") for n in range(6)}
+    texts = [text.replace("netweld_peak", f"f{n}") for n in range(6)]
+    monkeypatch.setenv("NETWELD_CACHE_MB", "0")
     monkeypatch.setattr(compilers, "_CHARACTERS_PER_HELPER", 1)
     if helper != "working":
         monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
@@ -162,14 +164,14 @@ def test_helper_processes_change_nothing(monkeypatch, tmp_path, helper):
         compilers, "compile_object", lambda text, isa: here.append(1) or compile_object(text, isa)
     )
 
-    def let_helpers_finish(activity):
-        for thread in threading.enumerate():
-            if thread.name.endswith("(assist)"):
-                thread.join(120)
-
-    objects = compilers.compile_modules(modules, isa, 2, let_helpers_finish)
-    assert list(objects.items()) == [(n, compile_object(t, isa)) for n, t in modules.items()]
-    assert len(here) == (1 if helper == "working" else len(modules))
+    with compilers.Compilers(isa, 2) as made:
+        for text in texts:
+            made.add(text)
+        while made._waiting and any(t.name.endswith("(_assist)") for t in threading.enumerate()):
+            time.sleep(0.01)
+        objects = made.finish()
+    assert objects == {text: compile_object(text, isa) for text in texts}
+    assert len(here) == (0 if helper == "working" else len(texts))
 
 
 def test_the_peak_is_a_rate_that_a_core_can_have():

@@ -9,6 +9,7 @@ import signal
 import sys
 
 from netweld.process import signals
+from netweld.process.garbage import collected_rarely
 
 # Each is the function of that name in the module of that name, in the order of `--help`.
 COMMANDS = ["demo", "optimize", "shapes", "run", "bench", "export", "cache"]
@@ -19,7 +20,7 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with signals.unwinding(interrupts=True):
+        with signals.unwinding(interrupts=True), collected_rarely():
             from netweld.cli.app import run
 
             run(arguments)

@@ -22,7 +22,7 @@ def cache(
     if clear or action is Action.clear:
         folder.clear()
     files = folder.files()
-    entries = sum(path.suffix == folder.ENTRY for path, _ in files)
+    entries = sum(file.name.endswith(folder.ENTRY) for file, _ in files)
     used = sum(status.st_size for _, status in files)
     show(f"Folder:  {folder.location()}")
     show(f"Entries: {entries}")

@@ -15,6 +15,7 @@ from netweld.cli.options import (
     parse_input_shapes,
 )
 from netweld.cli.terminal import progress, show_table
+from netweld.process.imports import import_onnx_ir
 
 
 class System(StrEnum):
@@ -44,6 +45,7 @@ def export(
     tune: TuneOption = False,
 ) -> None:
     """Compile a model to a C library, with a header and an example."""
+    import_onnx_ir()
     input_shapes = parse_input_shapes(input_shape)
 
     from netweld.pipeline import export as pipeline

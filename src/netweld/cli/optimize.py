@@ -24,6 +24,7 @@ from netweld.cli.options import (
 )
 from netweld.cli.terminal import printable, progress, say, show, show_json, show_table
 from netweld.errors import CheckError
+from netweld.process.imports import import_onnx_ir
 
 if TYPE_CHECKING:
     from netweld.check.verdict import Verdict
@@ -121,6 +122,7 @@ def optimize(
     check_destination(report, models=[source, destination])
     check_destination(destination)
 
+    import_onnx_ir()
     from netweld.check.verdict import Verdict
     from netweld.cli.optimize_facts import cost_table, result_costs
     from netweld.pipeline.jobs.checked import verify

@@ -8,6 +8,7 @@ import typer
 
 from netweld.cli.options import InputShapeOption, ModelArgument, parse_input_shapes
 from netweld.cli.terminal import printable, progress, say, show, show_table
+from netweld.process.imports import import_onnx_ir
 
 
 def shapes(
@@ -19,6 +20,7 @@ def shapes(
     input_shape: InputShapeOption = None,
 ) -> None:
     """Show every tensor's shape as formulas, and what the model demands of its inputs."""
+    import_onnx_ir()
     from netweld.pipeline.shapes import infer_shapes
 
     input_shapes = parse_input_shapes(input_shape)

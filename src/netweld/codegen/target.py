@@ -1,5 +1,6 @@
 """From LLVM IR to object code for an ISA, on any host."""
 
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 
 from netweld.process.llvm import llvm
@@ -43,3 +44,8 @@ def emit_object(module: llvm.ModuleRef, isa: Isa, *, is_linked: bool = False) ->
 def compile_object(text: str, isa: Isa) -> bytes:
     # A context of its own is freed with the module; the global one would keep every constant.
     return emit_object(llvm.parse_assembly(text, llvm.create_context()), isa)
+
+
+def compiler(isa: Isa) -> Callable[[Sequence[str]], list[bytes]]:
+    """What a helper process holds."""
+    return lambda texts: [compile_object.__wrapped__(text, isa) for text in texts]

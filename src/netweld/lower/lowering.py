@@ -1,6 +1,6 @@
 """`lower`: a cleaned graph becomes a `Program` and its packed weights."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -18,7 +18,7 @@ from netweld.lower.schedule.choices import Choices
 from netweld.lower.schedule.setting import Setting
 from netweld.lower.tensors.memory import Memory
 from netweld.program.machine import Machine
-from netweld.program.program import Program
+from netweld.program.program import Program, Step, steps_of
 from netweld.program.weights import Pack, Weights
 from netweld.rounding import Rounding
 from netweld.shapes import Shapes, infer
@@ -47,8 +47,13 @@ def lower(
     may_assume: MayAssume,
     known: Sequence[Pack] = (),
     choices: Choices | None = None,
+    needs: Callable[[Step], None] | None = None,
 ) -> Lowered:
-    """Weights that one of the `known` packs has are left there."""
+    """Weights that one of the `known` packs has are left there.
+
+    Before any are packed, `needs` is told of each step that runs at typical sizes. With it, the
+    weights that only some sizes need are postponed.
+    """
     isolate_appends(model.graph)
     keep_codes(model.graph, machine.isa)
     graph, shapes = model.graph, infer(model, assume_equal=True, may_assume=may_assume)
@@ -66,7 +71,11 @@ def lower(
         context.handed.add(outputs[-1].buffer)
     linker = Linker(setting, inputs, outputs)
     body = linker.link(finished(context))
-    buffers, weights = linker.buffers_and_weights(known)
+    for step in steps_of(body):
+        if needs and setting.typical(step.chosen + 1) > 1:
+            needs(step)
+    buffers, weights = linker.buffers_and_weights(known, postpones=needs is not None)
+    weight_bytes = weights.nbytes + sum(each.size for each in weights.postponed)
     program = Program(inputs, body, outputs, buffers, setting.expected)
-    split_batch(program, graph, shapes, machine, weights.nbytes)
+    split_batch(program, graph, shapes, machine, weight_bytes)
     return Lowered(program, weights, dict(linker.op_counts), dict(linker.numpy_ops))

@@ -13,15 +13,16 @@ import numpy as np
 from netweld.errors import InputError
 from netweld.pipeline import pickles
 from netweld.pipeline.cache import entry, keys, packs
+from netweld.pipeline.loading import executable_of
 from netweld.pipeline.source import Source, snapshot
+from netweld.process.garbage import collected_rarely
+from netweld.process.imports import import_onnx_ir
 from netweld.program.dots import FMA
 from netweld.program.machine import Machine
-from netweld.program.script import Operator
 from netweld.program.weights import Pack
 from netweld.runtime import cores, host
-from netweld.runtime.executable import Executable
+from netweld.runtime.executable import Artifact, Executable
 from netweld.runtime.native import LoadedCode
-from netweld.runtime.numpy_steps import HostFunction
 from netweld.runtime.session import Session
 from netweld.runtime.variants import Variant
 
@@ -61,20 +62,32 @@ class Recipe:
         machine = host.host_machine(host.runnable_isa(self.isa), threads)
         artifact = entry.load(self._key(machine, variant), known)
         if artifact is None:
-            from netweld.pipeline.generate import assemble, generate
+            with collected_rarely():
+                artifact = self._afresh(machine, variant, known, progress)
+        return executable_of(artifact, machine)
 
-            progress("Reading the model")
-            model, options = self.source.load(), (self.input_shapes, self.winograd, variant)
-            # Keys are made now, because reading the model has found its data files.
-            family = keys.digest_of("packs", self.source.digest, machine.isa)
-            shared = [*known, *packs.of_family(family)]
-            choices = self._choices(machine, variant, progress)
-            generated = generate(model, machine, *options, progress, known=shared, choices=choices)
+    def _afresh(
+        self, machine: Machine, variant: Variant, known: Sequence[Pack], progress: Progress
+    ) -> Artifact:
+        import_onnx_ir()
+        from netweld.pipeline.assembly import Assembly
+        from netweld.pipeline.generate import generate
+
+        progress("Reading the model")
+        model, options = self.source.load(), (self.input_shapes, self.winograd, variant, progress)
+        # Keys are made now, because reading the model has found its data files.
+        family = keys.digest_of("packs", self.source.digest, machine.isa)
+        shared = [*known, *packs.of_family(family)]
+        choices = self._choices(machine, variant, progress)
+        with Assembly(machine) as assembly:
+            generated = generate(
+                model, machine, *options, known=shared, choices=choices, needs=assembly.needs
+            )
             del model, shared
-            artifact = assemble(*generated, machine, progress)
-            if self.source.data_is_unchanged():
-                entry.save(self._key(machine, variant), family, artifact)
-        return Executable(artifact, threads, cores.usable_cores(), _load_operator)
+            artifact = assembly.finish(*generated, progress)
+        if self.source.data_is_unchanged():
+            entry.save(self._key(machine, variant), family, artifact)
+        return artifact
 
     def _choices(self, machine: Machine, variant: Variant, progress: Progress) -> Choices | None:
         """A variant is compiled within a run, which should not wait for more timing."""
@@ -98,12 +111,6 @@ class Recipe:
     def _key(self, machine: Machine, variant: Variant) -> str:
         options = self.input_shapes, self.winograd, self.tune, variant
         return keys.digest_of(keys.generator_digest(), self.source.digest, machine, options)
-
-
-def _load_operator(operator: Operator) -> HostFunction:
-    from netweld.pipeline.generate import load_operator
-
-    return load_operator(operator)
 
 
 def compile_model(

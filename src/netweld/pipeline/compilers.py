@@ -1,64 +1,109 @@
 """Compiles modules on several cores. llvmlite has one lock per process, so that takes processes.
 
-This process compiles too, and takes over from a helper that fails.
+Helpers begin while this process still writes modules or packs weights. Then it compiles too, and
+takes over from a helper that fails.
 """
 
 import operator
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import partial
+from typing import Self
 
-from netweld.codegen.target import compile_object
+from netweld.codegen.target import compile_object, compiler
+from netweld.pipeline.cache import kernels
 from netweld.process import workers
 from netweld.program.machine import Isa
 
 # This much IR takes about as long to compile as a helper takes to start.
-_CHARACTERS_PER_HELPER = 400_000
+_CHARACTERS_PER_HELPER = 300_000
 _MAX_HELPERS = 7
+# A helper takes several modules at once, since its thread must wait for the GIL between turns.
+_TURNS = 4
 
 
-def compile_modules(
-    modules: Mapping[str, str], isa: Isa, cores: int, progress: Callable[[str], None]
-) -> dict[str, bytes]:
-    """Object code by symbol, in the order given."""
-    waiting = deque(sorted(modules, key=lambda symbol: -len(modules[symbol])))
-    done: dict[str, bytes] = {}
+class Compilers:
+    """A module is known by its text. Leaving the `with` block ends the helpers."""
 
-    def work(compile_one: Callable[[str], bytes], report: bool) -> None:
-        while symbol := _taken(waiting):
-            done[symbol] = compile_one(modules[symbol])
-            if report:
-                progress(f"Compiled {len(done)} of {len(modules)} kernels")
+    def __init__(self, isa: Isa, cores: int) -> None:
+        self._isa, self._cores = isa, cores
+        self._objects: dict[str, bytes | None] = {}
+        self._fresh: list[str] = []
+        self._waiting: deque[str] = deque()
+        self._characters = self._helpers = 0
+        self._busy, self._is_closed = 0, False
+        self._change = threading.Condition()
+        self._cleanup = ExitStack()
 
-    def assist(helper: workers.Worker) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with self._cleanup, self._change:
+            self._is_closed = True
+            self._change.notify_all()
+
+    def add(self, text: str) -> None:
+        if text in self._objects:
+            return
+        self._objects[text] = kernels.load(text, self._isa)
+        if self._objects[text] is None:
+            self._fresh.append(text)
+            self._characters += len(text)
+            with self._change:
+                self._waiting.append(text)
+                self._change.notify()
+            wanted = self._characters // _CHARACTERS_PER_HELPER
+            if self._helpers < min(wanted, self._cores - 1, _MAX_HELPERS) and workers.can_start():
+                self._start_helper()
+
+    def finish(self, progress: Callable[[str], None] = lambda _: None) -> dict[str, bytes]:
+        """The object code of all that was added."""
+        objects = self._objects
+        with self._change:  # the short ones come last, so that all end at about the same time
+            self._waiting = deque(sorted(self._waiting, key=len, reverse=True))
+        while texts := self._taken(0):
+            objects[texts[0]] = compile_object(texts[0], self._isa)
+            progress(f"Compiled {len(objects) - len(self._waiting)} of {len(objects)} kernels")
+        with self._change:
+            self._change.wait_for(lambda: not self._busy)
+        done = {text: code or compile_object(text, self._isa) for text, code in objects.items()}
+        while self._fresh:
+            text = self._fresh.pop()
+            kernels.save(text, self._isa, done[text])
+        return done
+
+    def _taken(self, characters: int) -> list[str]:
+        taken: list[str] = []
+        with self._change:
+            while self._waiting and characters >= 0:
+                taken.append(self._waiting.popleft())
+                characters -= len(taken[-1])
+        return taken
+
+    def _start_helper(self) -> None:
+        self._helpers += 1
+        with suppress(OSError, RuntimeError):
+            helper = self._cleanup.enter_context(workers.Worker("LLVM"))
+            threading.Thread(target=self._assist, args=(helper,), daemon=True).start()
+
+    def _assist(self, helper: workers.Worker) -> None:
         with suppress(workers.WorkerError):
-            helper.open(_compiler, isa)
-            work(partial(helper.call, operator.call), report=False)
+            helper.open(compiler, self._isa)
+            while texts := self._next_turn():
+                try:
+                    codes = helper.call(operator.call, texts)
+                    self._objects.update(zip(texts, codes, strict=True))
+                finally:
+                    with self._change:
+                        self._busy -= 1
+                        self._change.notify_all()
 
-    wanted = sum(map(len, modules.values())) // _CHARACTERS_PER_HELPER
-    with ExitStack() as cleanup:
-        threads = []
-        for _ in range(min(wanted, cores - 1, _MAX_HELPERS) if workers.can_start() else 0):
-            with suppress(OSError, RuntimeError):
-                helper = cleanup.enter_context(workers.Worker("LLVM"))
-                thread = threading.Thread(target=assist, args=(helper,), daemon=True)
-                thread.start()
-                threads.append(thread)
-        work(_compiler(isa), report=True)
-        for thread in threads:
-            if len(done) < len(modules):
-                thread.join()
-    return {symbol: done.get(symbol) or compile_object(modules[symbol], isa) for symbol in modules}
-
-
-def _taken(waiting: deque[str]) -> str | None:
-    try:
-        return waiting.popleft()
-    except IndexError:
-        return None
-
-
-def _compiler(isa: Isa) -> Callable[[str], bytes]:
-    return partial(compile_object, isa=isa)
+    def _next_turn(self) -> list[str]:
+        with self._change:
+            self._change.wait_for(lambda: self._waiting or self._is_closed)
+            if self._is_closed:
+                return []
+            self._busy += 1
+            return self._taken(sum(map(len, self._waiting)) // (_TURNS * self._helpers))

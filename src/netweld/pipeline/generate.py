@@ -1,30 +1,22 @@
-"""The cold path of compiling: a model's way from its file to object code."""
+"""The cold path of compiling: a model's way from its graph to a program."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import onnx
 import onnx_ir as ir
 
-from netweld import convert, evaluate, shapes
-from netweld.codegen.emit import Emitter
-from netweld.codegen.runtime import runtime_module
-from netweld.codegen.script.assembler import Assembler
-from netweld.codegen.target import compile_object
+from netweld import convert, shapes
 from netweld.errors import UnsupportedError
 from netweld.formats.onnx.stand_ins import map_types
 from netweld.lower.lowering import lower
 from netweld.lower.nodes.refusal import completed
 from netweld.lower.schedule.choices import Choices
-from netweld.pipeline.compilers import compile_modules
-from netweld.program.machine import Machine, generic_isa
-from netweld.program.program import Program
-from netweld.program.script import Interface, Operator, Signature
+from netweld.program.machine import Machine
+from netweld.program.program import Program, Step
+from netweld.program.script import Interface, Signature
 from netweld.program.weights import Pack, Weights
 from netweld.rewrite import rewrite
 from netweld.rewrite.engine.interface import overridable_initializers
-from netweld.runtime.executable import Artifact
-from netweld.runtime.numpy_steps import HostFunction
 from netweld.runtime.variants import Variant
 from netweld.shapes.nodes.scope import standard_opsets
 from netweld.shapes.sizes.namesakes import namesakes, set_apart, strangers
@@ -69,6 +61,7 @@ def generate(
     known: Sequence[Pack] = (),
     assumes: bool = True,
     choices: Choices | None = None,
+    needs: Callable[[Step], None] | None = None,
 ) -> tuple[Interface, Program, Weights]:
     shapes.set_input_shapes(model, input_shapes)
     if convert.needs_conversion(model):
@@ -99,6 +92,7 @@ def generate(
             may_assume=lambda assumption: assumes and str(assumption) not in variant.doubted,
             known=known,
             choices=choices,
+            needs=needs,
         )
     except UnsupportedError as error:
         raise completed(error, graph, standard_opsets(model.opset_imports)) from None
@@ -111,22 +105,3 @@ def generate(
     counts = lowered.op_counts, lowered.numpy_ops
     interface = Interface(inputs, outputs, overridable, namesakes(graph), *counts)
     return interface, lowered.program, lowered.weights
-
-
-def assemble(
-    interface: Interface,
-    program: Program,
-    weights: Weights,
-    machine: Machine,
-    progress: Callable[[str], None],
-) -> Artifact:
-    emitter = Emitter(machine.isa)
-    script = Assembler(program, emitter, threaded=machine.threads > 1).script()
-    kernels = compile_modules(emitter.modules, machine.isa, machine.threads, progress)
-    baseline = generic_isa(machine.isa.architecture)
-    runtime = compile_object(runtime_module(baseline), baseline)
-    return Artifact(interface, script, weights, list(kernels.values()), runtime)
-
-
-def load_operator(operator: Operator) -> HostFunction:
-    return evaluate.Operator(onnx.NodeProto.FromString(operator.node), operator.opsets).run

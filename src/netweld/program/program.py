@@ -166,3 +166,7 @@ def nested(items: list[Item]) -> Iterator[Item]:
             yield from nested([*item.chosen, *item.otherwise])
         elif isinstance(item, Loop):
             yield from nested(item.body)
+
+
+def steps_of(body: list[Statement]) -> Iterator[Step]:
+    return (step for each in nested(body) if isinstance(each, Stage) for step in each.steps)

@@ -56,6 +56,7 @@ class Status(IntEnum):
     PAUSED_FOR_TEAM = auto()
     PAUSED_FOR_NUMPY = auto()
     PAUSED_FOR_TIME = auto()
+    PAUSED_FOR_PARTS = auto()
     WRONG_ASSUMPTION = auto()
     WRONG_SIZE = auto()
     WRONG_INDEX = auto()
@@ -152,6 +153,23 @@ class Outputs:
 
 
 @dataclass(frozen=True)
+class Need:
+    """A step's kernel and postponed constants. Its slot `lacks` is 1 until the frame has them."""
+
+    wanted: int
+    lacks: int
+    kernel: int
+    constants: list[int]
+
+
+@dataclass(frozen=True)
+class Needs:
+    """Of the steps of a stage. Those whose slot `wanted` is not 0 are about to run."""
+
+    steps: list[Need]
+
+
+@dataclass(frozen=True)
 class KernelStep:
     op: str
     algorithm: str
@@ -168,7 +186,7 @@ class NumpyStep:
     outputs: list[Transfer | None]
 
 
-Note: TypeAlias = Refusal | Assumptions | Outputs | KernelStep | NumpyStep
+Note: TypeAlias = Refusal | Assumptions | Outputs | Needs | KernelStep | NumpyStep
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,18 @@
 """Packed weights, named by their content so that compilations can share them."""
 
 import hashlib
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from netweld.program.arrays import LINE_BYTES, Array, aligned_bytes, whole_lines
+
+# A pack, and a start and an end in it.
+Span = tuple[int, int, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,12 +30,33 @@ class Pack:
         return hashlib.sha256(ascii((self.data.nbytes, self.starts)).encode()).hexdigest()
 
 
+class Postponed(NamedTuple):
+    """A constant that is packed when a size first needs it, from the filters at `span`."""
+
+    size: int
+    layout: str
+    dtype: str
+    shape: Sequence[int]
+    digest: str
+    span: Span
+
+    @property
+    def identity(self) -> object:
+        return self.layout, self.dtype, list(self.shape), self.digest
+
+    def filters(self, packs: Sequence[Pack]) -> Array:
+        number, start, end = self.span
+        elements = packs[number].data[start:end].view(self.dtype)
+        return elements[: math.prod(self.shape)].reshape(self.shape)
+
+
 @dataclass(frozen=True)
 class Weights:
-    """`spans` are the parts that a program reads, as (pack, start, end)."""
+    """`spans` are the parts that a program reads. To it, the `postponed` are further packs."""
 
     packs: list[Pack]
-    spans: list[tuple[int, int, int]]
+    spans: list[Span]
+    postponed: Sequence[Postponed] = ()
 
     @property
     def nbytes(self) -> int:
@@ -65,6 +92,29 @@ def pack(
     return weights, [(numbers[owner], start) for owner, start, _ in found]
 
 
+def postpone(
+    weights: Weights, constants: Sequence[tuple[int, Array, str]], known: Sequence[Pack]
+) -> Weights:
+    """With constants that are a size, filters and a layout. Only the filters are stored."""
+    if not constants:
+        return weights
+    arrays = {id(filters): filters for _, filters, _ in constants}
+    stored, places = pack([(each.nbytes, partial(_copy, each)) for each in arrays.values()], known)
+    packs = list(dict.fromkeys([*weights.packs, *stored.packs]))
+    digests = [{start: name for name, start in each.starts.items()} for each in stored.packs]
+    where, postponed = dict(zip(arrays, places, strict=True)), []
+    for size, filters, layout in constants:
+        number, start = where[id(filters)]
+        span = packs.index(stored.packs[number]), start, start + whole_lines(filters.nbytes)
+        source = filters.dtype.name, filters.shape, digests[number][start], span
+        postponed.append(Postponed(size, layout, *source))
+    return Weights(packs, weights.spans, postponed)
+
+
+def _copy(array: Array, place: Array) -> None:
+    place.view(array.dtype).reshape(array.shape)[...] = array
+
+
 def _has(owner: Pack, digest: str, piece: Array) -> bool:
     """The bytes are compared because a pack from the cache may be damaged."""
     start = owner.starts.get(digest)
@@ -73,8 +123,8 @@ def _has(owner: Pack, digest: str, piece: Array) -> bool:
     )
 
 
-def _joined(spans: list[tuple[int, int, int]]) -> list[tuple[int, int, int]]:
-    joined: list[tuple[int, int, int]] = []
+def _joined(spans: list[Span]) -> list[Span]:
+    joined: list[Span] = []
     for number, start, end in spans:
         if joined and (joined[-1][0], joined[-1][2]) == (number, start):
             start = joined.pop()[1]

@@ -18,8 +18,9 @@ from netweld.program.arrays import LINE_BYTES, Array
 from netweld.program.script import Holder, KernelStep, NumpyStep, Outputs, Slot, Status
 from netweld.program.weights import Weights
 from netweld.runtime.feeds import typed
-from netweld.runtime.native import Frame, LoadedCode, address_of, process_runtime
+from netweld.runtime.native import Frame, address_of, process_runtime
 from netweld.runtime.numpy_steps import NumpySteps, OperatorLoader
+from netweld.runtime.postponed import Stock, Supply
 from netweld.runtime.transfers import Objects, as_declared, copied, fetch, send
 
 Observer = Callable[[KernelStep | NumpyStep, float, int], None]
@@ -34,13 +35,17 @@ _BYTE, _first_byte = np.dtype(np.uint8), c_char.from_buffer
 
 @dataclass(frozen=True)
 class Artifact:
-    """All that compiling makes. `runtime` and `kernels` are object code."""
+    """All that compiling makes. `runtime` and `kernels` are object code.
+
+    The `postponed` kernels are compressed text, by their number.
+    """
 
     interface: script.Interface
     script: script.Script
     weights: Weights
     kernels: list[bytes]
     runtime: bytes
+    postponed: dict[int, bytes]
 
 
 class OtherFeeds(Exception):
@@ -56,16 +61,17 @@ class WrongSize(Exception):
 
 
 class Executable:
-    def __init__(self, artifact: Artifact, threads: int, cores: int, load: OperatorLoader) -> None:
+    def __init__(
+        self, artifact: Artifact, threads: int, cores: int, load: OperatorLoader, supply: Supply
+    ) -> None:
         self.interface, self.script = artifact.interface, artifact.script
         self.weights = artifact.weights
         self.generator = array("q", os.urandom(8) + bytes(8))
         self._threads, self._cores = threads, cores
         self._numpy = NumpySteps(self.weights.packs, load)
         self._runtime = process_runtime(artifact.runtime)
-        self._code = LoadedCode(artifact.kernels)
+        self.stock = Stock(self.script, artifact.kernels, artifact.postponed, self.weights, supply)
         self._instructions = array("i", self.script.code)
-        self.kernels = array("Q", map(self._code.address, self.script.kernels))
         self._frames: list[Frame] = []
         inputs, outputs = self.script.inputs, self.script.outputs
         self._inputs = [(each.name, _plain_type(each), each.rank, each) for each in inputs]
@@ -77,7 +83,7 @@ class Executable:
 
     def _new_frame(self) -> Frame:
         frame = Frame(self.script.frame, self._runtime)
-        slots, tables = frame.slots, (self._instructions, self.kernels, self.generator)
+        slots, tables = frame.slots, (self._instructions, self.stock.kernels, self.generator)
         for slot, table in zip((Slot.CODE, Slot.KERNELS, Slot.GENERATOR), tables, strict=True):
             slots[slot] = table.buffer_info()[0]
         for place, pack in enumerate(self.weights.packs, self.script.first_pack):
@@ -135,6 +141,8 @@ class Executable:
                     slots[Slot.TEAM] = team or script.NO_TEAM
                 elif status == Status.PAUSED_FOR_NUMPY:
                     self._compute(slots, objects, observe)
+                elif status == Status.PAUSED_FOR_PARTS:
+                    self.stock.provide(notes[slots[_NEXT] - 1], slots)  # type: ignore[arg-type]
                 elif status == Status.DONE_IN_EXCESS:
                     break
                 elif status != Status.PAUSED_FOR_TIME:

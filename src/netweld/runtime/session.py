@@ -59,6 +59,8 @@ class Session:
     @property
     def summary(self) -> Summary:
         counts = dict(self._interface.op_counts), dict(self._interface.numpy_ops)
+        if main := self._main:
+            self._weight_bytes = main.stock.weight_bytes
         return Summary(*counts, self._weight_bytes, len(self._kernels))
 
     def get_inputs(self) -> list[Signature]:

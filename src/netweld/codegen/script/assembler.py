@@ -1,5 +1,6 @@
 """Turns the statements of a program into instructions."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import singledispatchmethod
 
@@ -17,6 +18,8 @@ from netweld.program.script import (
     Assumptions,
     Holder,
     KernelStep,
+    Need,
+    Needs,
     NumpyStep,
     Opcode,
     Outputs,
@@ -40,9 +43,19 @@ class Footprint:
     scratch: int
 
 
+@dataclass(frozen=True)
+class Ready:
+    """The kernels, and the number of packs, that are there from the start. A run asks for more."""
+
+    kernels: Container[int]
+    packs: int
+
+
 class Assembler:
-    def __init__(self, program: Program, emitter: Emitter, *, threaded: bool) -> None:
-        self.program, self.emitter, self.threaded = program, emitter, threaded
+    def __init__(
+        self, program: Program, emitter: Emitter, *, threaded: bool, ready: Ready | None = None
+    ) -> None:
+        self.program, self.emitter, self.threaded, self.ready = program, emitter, threaded, ready
         self.writer = writer = Writer()
         self.footprint: Footprint | None = Footprint(0, 0)
         self._brought: dict[int, int] = {}
@@ -216,8 +229,24 @@ class Assembler:
         calls = [(step, self.emitter.invocation(step.kernel)) for step in stage.steps]
         if calls:
             places = self._lay_out([call for _, call in calls])
+            if self.ready:
+                self._ask_for_parts(calls, self.ready)
             for step, call in calls:
                 self._call(step, call, places)
+
+    def _ask_for_parts(self, calls: list[tuple[Step, Invocation]], ready: Ready) -> None:
+        writer, needs = self.writer, []
+        for step, call in calls:
+            buffers = (self.program.buffers[address.buffer] for address in call.addresses)
+            packs = {buffer.number for buffer in buffers if buffer.home == "weights"}
+            constants = sorted(number - ready.packs for number in packs if number >= ready.packs)
+            if constants or call.kernel not in ready.kernels:
+                lacks, runs = writer.record([writer.constant(1)]), writer.size(step.chosen)
+                wanted = writer.compute(Opcode.MULTIPLY, writer.is_nonzero(runs), lacks)
+                needs.append(Need(wanted, lacks, call.kernel, constants))
+        if needs:
+            with writer.skippable(writer.combine(Opcode.MAX, (each.wanted for each in needs))):
+                writer.emit(Opcode.STOP, Status.PAUSED_FOR_PARTS, note=Needs(needs))
 
     def _guard(self, guard: Guard) -> None:
         writer = self.writer

@@ -29,7 +29,7 @@ from netweld.program.program import (
 )
 from netweld.program.roles import accesses
 from netweld.program.view import ITEM_BYTES
-from netweld.program.weights import Pack, Weights, pack
+from netweld.program.weights import Pack, Weights, pack, postpone
 
 
 class Linker:
@@ -47,6 +47,8 @@ class Linker:
         self._brought = {port.buffer for port in inputs}
         # The targets of loops: their memory moves or grows, so a caller cannot lend it.
         self._restless: set[int] = set()
+        # The buffers of the steps that run whatever the sizes are.
+        self._always_read: set[int] = set()
         self._use(self._brought, Stage())
 
     def link(self, items: list[Item]) -> list[Statement]:
@@ -110,7 +112,9 @@ class Linker:
             stage.steps.append(
                 Step(op.name, part.algorithm, op.origins, *cost, part.kernel, part.chosen)
             )
-            self._use({access.view.buffer for access in accesses(part.kernel)}, stage)
+            buffers = {access.view.buffer for access in accesses(part.kernel)}
+            self._use(buffers, stage)
+            self._always_read |= buffers if part.chosen == 1 else set()
         self._use(buffers_read(op) | buffers_written(op), stage)
 
     def _use(self, buffers: Iterable[int], stage: Stage) -> None:
@@ -142,8 +146,11 @@ class Linker:
         is_local = first == last and not region.external and region.target is None
         return "arena" if is_local else "holder"
 
-    def buffers_and_weights(self, known: Sequence[Pack]) -> tuple[list[Buffer], Weights]:
-        weights, places = self._packed(known)
+    def buffers_and_weights(
+        self, known: Sequence[Pack], *, postpones: bool
+    ) -> tuple[list[Buffer], Weights]:
+        """If it `postpones`, it leaves unpacked the filters that only some sizes need."""
+        weights, places = self._packed(known, postpones)
         numbers = self._numbered("holder", self._lendable()) | self._numbered("brought", {})
         buffers = []
         for number in range(len(self.memory.regions)):
@@ -155,14 +162,25 @@ class Linker:
             buffers.append(Buffer(home, owner, start + place, region.size, region.block_step))
         return buffers, weights
 
-    def _packed(self, known: Sequence[Pack]) -> tuple[Weights, dict[int, tuple[int, int]]]:
+    def _packed(
+        self, known: Sequence[Pack], postpones: bool
+    ) -> tuple[Weights, dict[int, tuple[int, int]]]:
         regions = ((root, self.memory.regions[root]) for root in self._lives)
         constants = {n: (r.size, r.fill) for n, r in regions if r.fill and isinstance(r.size, int)}
         total = sum(size for size, _ in constants.values())
         if total > MAX_TENSOR_BYTES:
             raise UnsupportedError(f"the packed weights would take {total:,} bytes, over the limit")
-        weights, places = pack(list(constants.values()), known)
-        return weights, dict(zip(constants, places, strict=True))
+        later = {
+            root: (size, source[0], source[1].to_json())
+            for root, (size, _) in constants.items()
+            if postpones and size and root not in self._always_read
+            if (source := self.memory.regions[root].filters)
+        }
+        now = {root: constant for root, constant in constants.items() if root not in later}
+        weights, found = pack(list(now.values()), known)
+        weights = postpone(weights, list(later.values()), known)
+        places = {root: (number, 0) for number, root in enumerate(later, len(weights.packs))}
+        return weights, places | dict(zip(now, found, strict=True))
 
     def _lendable(self) -> dict[int, int]:
         """The buffers that are all of an output, each with that output's number."""

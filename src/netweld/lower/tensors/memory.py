@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from netweld.dims import Size
 from netweld.graph.query import Array
 from netweld.lower.tensors.budget import Widening
 from netweld.lower.tensors.layouts import is_dense, lay_out
+from netweld.program.packing import Layout
 from netweld.program.view import ITEM_BYTES, Shape, View
 
 
@@ -17,7 +19,7 @@ class Region:
     """`fill` writes a constant into its zeroed place; it runs only if that is still used.
 
     A region lies `start` bytes into its `parent`. One with a `target` instead takes that buffer's
-    memory over, from `start` on.
+    memory over, from `start` on. A constant that has its `filters` could be packed later.
     """
 
     size: Size
@@ -28,6 +30,7 @@ class Region:
     start: Size = 0
     joined: bool = False
     block_step: Size = 0
+    filters: tuple[Array, Layout] | None = None
 
 
 class Memory:
@@ -77,6 +80,14 @@ class Memory:
                 dtype, shape, fill=lambda place: fill(place.view(dtype).reshape(shape))
             )
         return self._constants[key]
+
+    def laid_out(self, key: Hashable, filters: Array, layout: Layout, shape: Shape) -> View:
+        """One constant per key and layout."""
+        if (key, layout) not in self._constants:
+            view = self.allocate(layout.dtype, shape, fill=partial(layout.fill, filters))
+            self.regions[view.buffer].filters = filters, layout
+            self._constants[key, layout] = view
+        return self._constants[key, layout]
 
     def constant(self, array: Array, dtype: str, key: Hashable = None) -> View:
         """Without a key, constants are shared by content."""

@@ -5,14 +5,13 @@ The weights are in packs of their own. The index has the checksums of the parts 
 
 import json
 import warnings
-import zlib
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 from netweld.pipeline.cache import folder, packs
 from netweld.program import codec
 from netweld.program.checksum import checksum
-from netweld.program.weights import Pack, Weights
+from netweld.program.weights import Pack, Postponed, Weights
 from netweld.runtime.executable import Artifact
 
 # The families that a warning has been given for.
@@ -20,11 +19,17 @@ _too_large: set[str] = set()
 
 
 def _checksums(weights: Weights) -> list[int]:
-    return [checksum(weights.packs[pack].data[start:end]) for pack, start, end in weights.spans]
+    spans = [*weights.spans, *dict.fromkeys(tuple(each.span) for each in weights.postponed)]
+    return [checksum(weights.packs[pack].data[start:end]) for pack, start, end in spans]
 
 
-def _stamp(key: str, content: bytes) -> bytes:
-    return zlib.crc32(content, zlib.crc32(key.encode())).to_bytes(4)
+def _set_aside(weights: Weights) -> None:
+    """Unpacked filters are seldom read, so they are left to the cache's file."""
+    for number in {each.span[0] for each in weights.postponed} - {s[0] for s in weights.spans}:
+        pack = weights.packs[number]
+        if not packs.is_mapped(pack):
+            weights.packs[number] = pack = packs.load(pack.digest) or pack
+        packs.page_out(pack)
 
 
 def save(key: str, family: str, artifact: Artifact) -> None:
@@ -32,19 +37,20 @@ def save(key: str, family: str, artifact: Artifact) -> None:
     if not limit:
         return
     parts = [
-        codec.dumps([artifact.interface, artifact.script]),
+        codec.dumps([artifact.interface, artifact.script, artifact.postponed]),
         artifact.runtime,
         *artifact.kernels,
     ]
     size = sum(map(len, parts)) + sum(pack.data.nbytes for pack in weights.packs)
     if size > limit:
         _warn(family, size, limit)
-        return
-    digests = [pack.digest for pack in weights.packs]
-    index = json.dumps([digests, weights.spans, _checksums(weights), list(map(len, parts))])
-    content = b"".join([index.encode(), b"\n", *parts])
-    packs.save(weights.packs, family)
-    folder.write_file(key + folder.ENTRY, [_stamp(key, content), content])
+    else:
+        places = [pack.digest for pack in weights.packs], weights.spans, weights.postponed
+        index = json.dumps([*places, _checksums(weights), list(map(len, parts))])
+        packs.save(weights.packs, family)
+        folder.write_checked(key + folder.ENTRY, b"".join([index.encode(), b"\n", *parts]))
+        _set_aside(weights)
+    folder.trim()
 
 
 def _warn(family: str, size: int, limit: int) -> None:
@@ -59,20 +65,16 @@ def _warn(family: str, size: int, limit: int) -> None:
 
 def load(key: str, known: Sequence[Pack] = ()) -> Artifact | None:
     """None unless the entry is there and every byte that it reads is as it was saved."""
-    try:
-        with folder.open_file(key + folder.ENTRY) as file:
-            stamp, content = file.read(4), file.read()
-    except OSError:
-        return None
-    if stamp != _stamp(key, content):
+    if (content := folder.read_checked(key + folder.ENTRY)) is None:
         return None
     index, _, body = content.partition(b"\n")
-    digests, spans, checksums, sizes = json.loads(index)
+    digests, spans, postponed, checksums, sizes = json.loads(index)
     in_memory = {pack.digest: pack for pack in known}
     found = list(filter(None, (in_memory.get(name) or packs.load(name) for name in digests)))
-    weights = Weights(found, list(map(tuple, spans)))
+    weights = Weights(found, list(map(tuple, spans)), [Postponed(*each) for each in postponed])
     if len(found) < len(digests) or _checksums(weights) != checksums:
         return None
     text, runtime, *kernels = (body[a:b] for a, b in pairwise(accumulate(sizes, initial=0)))
-    interface, script = codec.loads(text)
-    return Artifact(interface, script, weights, kernels, runtime)
+    interface, script, texts = codec.loads(text)
+    _set_aside(weights)
+    return Artifact(interface, script, weights, kernels, runtime, texts)

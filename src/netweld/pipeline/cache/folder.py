@@ -7,6 +7,7 @@ import os
 import re
 import time
 import zlib
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from io import BufferedReader
@@ -16,12 +17,13 @@ from typing import Any
 from netweld.errors import InputError
 from netweld.process import handles, signals
 
-ENTRY, WEIGHTS, _NOTE, _DRAFT = ".entry", ".weights", ".note", ".draft"
+ENTRY, WEIGHTS, KERNEL, _NOTE, _DRAFT = ".entry", ".weights", ".kernel", ".note", ".draft"
 _DEFAULT_MEGABYTES = 4096
+# Of kernels, and of other files, so that the many kernels do not push those out.
 _MAX_FILES = 2000
 _ABANDONED_SECONDS = 3600
 # The folder may be one that the user keeps other things in.
-_OWN_NAME = re.compile(rf"[0-9a-f]{{64}}({ENTRY}|{WEIGHTS}|{_NOTE}|{_DRAFT})")
+_OWN_NAME = re.compile(rf"[0-9a-f]{{64}}({ENTRY}|{WEIGHTS}|{KERNEL}|{_NOTE}|{_DRAFT})")
 
 
 def location() -> Path:
@@ -66,51 +68,60 @@ def write_file(name: str, parts: Iterable[Any]) -> None:
             handles.replace(draft, folder / name)
         finally:
             draft.unlink(missing_ok=True)
-        if name.endswith(ENTRY):
-            _trim()
 
 
-def read_note(key: str) -> bytes | None:
-    with suppress(OSError), open_file(key + _NOTE) as file:
+def read_checked(name: str) -> bytes | None:
+    with suppress(OSError), open_file(name) as file:
         stored, content = file.read(4), file.read()
-        if stored == _note_checksum(key, content):
+        if stored == _checksum(name, content):
             return content
     return None
 
 
+def write_checked(name: str, content: bytes) -> None:
+    write_file(name, [_checksum(name, content), content])
+
+
+def _checksum(name: str, content: bytes) -> bytes:
+    return zlib.crc32(content, zlib.crc32(name.encode())).to_bytes(4)
+
+
+def read_note(key: str) -> bytes | None:
+    return read_checked(key + _NOTE)
+
+
 def write_note(key: str, content: bytes) -> None:
-    write_file(key + _NOTE, [_note_checksum(key, content), content])
+    write_checked(key + _NOTE, content)
 
 
-def _note_checksum(key: str, content: bytes) -> bytes:
-    return zlib.crc32(key.encode() + content).to_bytes(4)
-
-
-def files() -> list[tuple[Path, os.stat_result]]:
+def files() -> list[tuple[os.DirEntry[str], os.stat_result]]:
     """The one used last comes first."""
     found = []
     with suppress(FileNotFoundError, NotADirectoryError), os.scandir(location()) as listing:
         for item in listing:
             with suppress(FileNotFoundError):
                 if _OWN_NAME.fullmatch(item.name):
-                    found.append((Path(item), item.stat()))
+                    found.append((item, item.stat()))
     return sorted(found, key=lambda file: -file[1].st_mtime_ns)
 
 
 def clear() -> None:
-    for path, _ in files():
+    for file, _ in files():
         with suppress(FileNotFoundError):
-            handles.delete(path)
+            handles.delete(Path(file))
 
 
-def _trim() -> None:
-    room, now = limit_bytes(), time.time()
-    for number, (path, status) in enumerate(files()):
-        if path.suffix == _DRAFT:
-            keep = now - status.st_mtime < _ABANDONED_SECONDS
-        else:
-            keep = number < _MAX_FILES and status.st_size <= room
-            room -= status.st_size if keep else 0
-        if not keep:
-            with suppress(OSError):
-                handles.delete(path)
+def trim() -> None:
+    """Deletes what was used longest ago, until the rest is within the limits."""
+    room, now, counts = limit_bytes(), time.time(), Counter[bool]()
+    with suppress(OSError):
+        for file, status in files() if room else ():
+            if file.name.endswith(_DRAFT):
+                keep = now - status.st_mtime < _ABANDONED_SECONDS
+            else:
+                counts[is_kernel := file.name.endswith(KERNEL)] += 1
+                keep = counts[is_kernel] <= _MAX_FILES and status.st_size <= room
+                room -= status.st_size if keep else 0
+            if not keep:
+                with suppress(OSError):
+                    handles.delete(Path(file))

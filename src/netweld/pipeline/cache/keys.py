@@ -10,7 +10,9 @@ from io import BufferedReader
 from pathlib import Path
 
 from netweld.pipeline.cache import folder
+from netweld.program.machine import SYSTEMS
 
+_PACKAGE = Path(__file__).parents[2]
 _LIBRARIES = ("circle_schema", "llvmlite", "numpy", "onnx", "onnx_ir")
 # Smaller files are hashed every time. Larger ones never: their stamp alone stands for them.
 _NOTED_BYTES, _HASHED_BYTES = 1 << 20, 2 << 30
@@ -19,7 +21,11 @@ _SETTLED_NANOSECONDS = 2 * 10**9
 
 
 def digest_of(*facts: object) -> str:
-    return hashlib.sha256(ascii(facts).encode()).hexdigest()
+    return digest_of_text(ascii(facts))
+
+
+def digest_of_text(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def stamp(status: os.stat_result) -> tuple[int, ...]:
@@ -45,11 +51,21 @@ def file_digest(file: BufferedReader) -> str:
 @cache
 def generator_digest() -> str:
     """Covers netweld's source, and the versions of its libraries without importing them."""
-    digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[2].rglob("*.py"), key=str):
+    digest = hashlib.sha256(ascii(list(map(_version, _LIBRARIES))).encode())
+    for path in sorted(_PACKAGE.rglob("*.py"), key=str):
         digest.update(path.read_bytes())
-    for name in _LIBRARIES:
-        if (spec := find_spec(name)) and spec.origin:
-            installed = Path(spec.origin).parents[1].glob(f"{name}-*-info")
-            digest.update(ascii(sorted(path.name for path in installed)).encode())
     return digest.hexdigest()
+
+
+@cache
+def compiler_digest() -> str:
+    """Covers what turns a kernel's text into object code."""
+    options = [path.read_bytes() for path in _PACKAGE.glob("codegen/target.py")]
+    return digest_of(_version("llvmlite"), SYSTEMS, options)
+
+
+@cache
+def _version(library: str) -> list[str]:
+    if (spec := find_spec(library)) and spec.origin:
+        return sorted(path.name for path in Path(spec.origin).parents[1].glob(f"{library}-*-info"))
+    return []

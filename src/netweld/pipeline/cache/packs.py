@@ -6,9 +6,10 @@ A note lists the packs made from one model for one ISA, its **family**, for the 
 import json
 import mmap
 import struct
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from netweld.program.weights import Pack
 
 _SIZE = struct.Struct("<Q")
 _PACKS_PER_FAMILY = 16
-_mapped: WeakSet[Pack] = WeakSet()
+_mapped: WeakKeyDictionary[Pack, mmap.mmap] = WeakKeyDictionary()
 
 
 def load(digest: str) -> Pack | None:
@@ -29,9 +30,24 @@ def load(digest: str) -> Pack | None:
         starts = json.loads(content[size : -_SIZE.size])
         pack = Pack(np.frombuffer(content, np.uint8, size), starts)
         if pack.digest == digest:
-            _mapped.add(pack)
+            _mapped[pack] = content
             return pack
     return None
+
+
+def write(pack: Pack) -> None:
+    parts = pack.data, json.dumps(pack.starts).encode(), _SIZE.pack(pack.data.nbytes)
+    folder.write_file(pack.digest + folder.WEIGHTS, parts)
+
+
+def is_mapped(pack: Pack) -> bool:
+    return pack in _mapped
+
+
+def page_out(pack: Pack) -> None:
+    """A mapped pack stops counting as this process's memory, until it is read again."""
+    if sys.platform != "win32" and pack in _mapped:
+        _mapped[pack].madvise(mmap.MADV_DONTNEED)
 
 
 def _digests(family: str) -> list[str]:
@@ -46,8 +62,7 @@ def save(packs: Iterable[Pack], family: str) -> None:
     digests = _digests(family)
     for pack in packs:
         if pack not in _mapped or not load(pack.digest):
-            parts = pack.data, json.dumps(pack.starts).encode(), _SIZE.pack(pack.data.nbytes)
-            folder.write_file(pack.digest + folder.WEIGHTS, parts)
+            write(pack)
         digests.append(pack.digest)
     latest = list(dict.fromkeys(digests))[-_PACKS_PER_FAMILY:]
     folder.write_note(family, json.dumps(latest).encode())

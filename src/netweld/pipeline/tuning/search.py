@@ -12,14 +12,15 @@ from netweld.check.inputs.feeds import FeedMaker
 from netweld.errors import NetweldError
 from netweld.lower.schedule.choices import Choices, Question
 from netweld.lower.schedule.setting import TYPICAL_LENGTH
-from netweld.pipeline.generate import assemble, generate, load_operator
+from netweld.pipeline.assembly import Assembly
+from netweld.pipeline.generate import generate
+from netweld.pipeline.loading import executable_of
 from netweld.pipeline.source import Source
 from netweld.pipeline.tuning import winners
 from netweld.pipeline.tuning.contest import Contender, time_ratios
 from netweld.program.machine import Machine
 from netweld.program.script import Signature
 from netweld.program.weights import Pack
-from netweld.runtime import cores
 from netweld.runtime.executable import Executable, WrongAssumptions, WrongSize
 from netweld.runtime.variants import Variant
 from netweld.shapes import InputShapes, set_input_shapes
@@ -54,15 +55,16 @@ class Search:
     def _compiled(self, choices: Choices, known: Sequence[Pack] = ()) -> Contender | None:
         """None if there is nothing to choose, or a trial chooses nothing new."""
         options = self.machine, self.input_shapes, self.winograd, Variant(), _silent
-        generated = generate(self.source.load(), *options, known=known, choices=choices)
-        is_new = any(rank != choices.so_far.get(key, 0) for key, rank in choices.ranks.items())
-        if not (is_new if choices.trial else choices.ranks):
-            return None
-        artifact = assemble(*generated, self.machine, _silent)
-        threads = self.machine.threads
-        return Contender(
-            choices, Executable(artifact, threads, cores.usable_cores(), load_operator)
-        )
+        with Assembly(self.machine) as assembly:
+            model = self.source.load()
+            generated = generate(
+                model, *options, known=known, choices=choices, needs=assembly.needs
+            )
+            is_new = any(rank != choices.so_far.get(key, 0) for key, rank in choices.ranks.items())
+            if not (is_new if choices.trial else choices.ranks):
+                return None
+            artifact = assembly.finish(*generated, _silent)
+        return Contender(choices, executable_of(artifact, self.machine))
 
     def _improved(self, holder: Contender, question: Question, feeds: dict[str, Any]) -> Contender:
         settled, so_far = holder.choices.settled, holder.choices.ranks
