@@ -32,7 +32,7 @@ SHORTENED = {
     "benchmarks.models": "--models resnext --small",
     "benchmarks.race": "--models resnet50 --threads 1 --against onnxruntime --rounds 1",
     "benchmarks.scaling": "--only isa --rounds 1",
-    "benchmarks.startup": "--rounds 1",
+    "benchmarks.startup": "--models resnet50 --rounds 1",
     "benchmarks.exported": "--models resnet18 --rounds 1",
 }
 
