@@ -188,3 +188,22 @@ def test_the_empty_bins_of_a_steady_signal_have_a_phase(native):
     # As in PyTorch, where a negative real number has the phase pi.
     assert (y[:, :, 0, 1] > 0).all()
     assert not run(x=x * 0)[0].any()
+
+
+def test_region_maxima_take_any_box_and_check_its_image(native):
+    body = "y = MaxRoiPool <pooled_shape=[2,3]> (x, b)"
+    model, x = build("(float[2,5,H,W] x, float[B,5] b) => (float[] y)", body), r(2, 5, 6, 7)
+    boxes = f32([[0, -9, -9, -3, -3], [1, 5, 5, 1, 1], [1, -900, -900, 900, 900]])
+    run = agree(native, model, {"x": x, "b": boxes}, {"x": x * 0, "b": boxes})
+    assert run(x=x, b=boxes[:0])[0].shape == (0, 5, 2, 3)
+    (y,) = run(x=x, b=np.hstack([np.ones((99, 1), "f"), r.rng.choice(ODD, (99, 4))]))
+    assert np.isin(y, [0, *x[1].flat]).all()
+    for image in (-1, 2, np.nan, np.inf):
+        refuses(run, "out of range", x=x, b=f32([[image, 0, 0, 1, 1]]))
+
+
+def test_a_reversal_checks_its_lengths(native):
+    model = build("(float[T,B] x, int64[B] n) => (float[] y)", "y = ReverseSequence(x, n)")
+    run = agree(native, model, {"x": r.rng.choice(ODD, (4, 3)), "n": i64([0, 4, 2])})
+    for length in (-1, 5, -(2**63), 2**63 - 1):
+        refuses(run, "out of range", x=r(4, 2), n=i64([1, length]))

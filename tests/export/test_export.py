@@ -223,7 +223,7 @@ def test_exporting_needs_no_other_program(small, tmp_path):
     [
         ("(float[] x) => (float[] y) { y = Relu(x) }", [], ["'x'", "--input-shape"]),
         ("(float[2, 2] x) => (float y) { y = Det(x) }", [], ["NumPy", "Det (1)"]),
-        ("(double x, float z) => (float y) { y = Neg(z) }", [], ["'x'", "float64"]),
+        ("(uint64 x, float z) => (float y) { y = Neg(z) }", [], ["'x'", "uint64"]),
         ("(float[2] x) => (float[2] y) { y = Relu(x) }", ["--name", "../x"], ["'../x'"]),
     ],
 )

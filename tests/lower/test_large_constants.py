@@ -9,6 +9,7 @@ from tests.oracle import assert_agrees, run_ort
 
 r = Data("large constants")
 SIDE = 2100
+WITHOUT_KERNEL = "d = Cast <to=11> ({}); p = Softmax(d); m = Cast <to=1> (p)"
 
 
 def summed(steps):
@@ -21,7 +22,7 @@ def summed(steps):
 
 
 @pytest.mark.parametrize(
-    "steps", ["m = Hardmax(e)", "d = Cast <to=11> (e); p = Mul(d, d); m = Cast <to=1> (p)"]
+    "steps", [WITHOUT_KERNEL.format("e"), "a = Abs(e); d = Cast <to=13> (a); m = Cast <to=1> (d)"]
 )
 def test_an_op_without_a_kernel_is_computed_once(steps):
     model, feeds = summed(steps), {"x": r.pos(SIDE)}
@@ -31,8 +32,8 @@ def test_an_op_without_a_kernel_is_computed_once(steps):
 
 
 def test_but_not_on_random_numbers():
-    session = netweld.compile(summed("u = RandomUniformLike(e); m = Hardmax(u)"))
-    assert session.summary.numpy_ops == {"Hardmax": 1}
+    session = netweld.compile(summed("u = RandomUniformLike(e);" + WITHOUT_KERNEL.format("u")))
+    assert session.summary.numpy_ops == {"Softmax": 1}
 
 
 def test_a_tensor_beyond_the_limit_is_refused_unless_a_run_can_avoid_it(cli, tmp_path):

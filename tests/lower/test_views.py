@@ -133,8 +133,8 @@ class Tangle(Net):
         return self.op("Expand", x, self.integers(*shape)), shape
 
     def leave(self, x, shape):
-        """Through NumPy, since no kernel takes float64."""
-        return self.op("Cast", self.op("Abs", self.op("Cast", x, to=11)), to=1), shape
+        """Through NumPy, since no kernel takes a Softmax in float64."""
+        return self.op("Cast", self.op("Softmax", self.op("Cast", x, to=11)), to=1), shape
 
 
 def resized(shape, axis, size):

@@ -29,13 +29,15 @@ class Bins:
     """How a region is cut into bins: its corners are scaled, and moved if `half_pixel`.
 
     A bin is the mean of `samples` bilinear samples each way, or of one per pixel if that is 0.
-    With `largest`, it is the largest of their weighted terms.
+    With `largest`, it is the largest of their weighted terms. With `whole_pixels`, the corners are
+    rounded, and it is the largest pixel that it touches, or 0.
     """
 
     scale: float
     half_pixel: bool
     samples: int
     largest: bool
+    whole_pixels: bool = False
 
 
 @dataclass(frozen=True)

@@ -114,6 +114,34 @@ def regions(s):
 
 
 @family
+def region_maxima(s):
+    def draw(shape):
+        corners = s.rng.integers(-40, 140, (shape[0], 4)) / 2
+        return np.hstack([s.rng.integers(0, 2, (shape[0], 1)), corners])
+
+    channels = s.channels()
+    x, boxes = s.input(2, channels, s.size(), s.size()), s.input(s.size((1, 2, 19)), 5, draw=draw)
+    options = {"pooled_shape": s.several(2, 1, 2, 7), "spatial_scale": s.pick(1.0, 0.25)}
+    return s.op("MaxRoiPool", s.blocked(x, channels) if s.pick(0, 1) else x, boxes, **options)
+
+
+@family
+def grids_and_orders(s):
+    s.tolerance, rank, batch = 1e-4, s.pick(2, 2, 3), s.size((1, 2, 3))
+    x = _with_ties(s, batch, *(s.size(LENGTHS[:20]) for _ in range(rank + 1)))
+    matrices, options = s.input(batch, rank, rank + 1), {"align_corners": s.pick(0, 1)}
+    grid = s.op("AffineGrid", matrices, s.op("Shape", x), **options)
+    steps, time = s.pick(1, 5, 33), s.pick(0, 1)
+    y = s.input(*[steps, batch][:: 1 - 2 * time], *s.several(s.pick(0, 1), 1, 17))
+    lengths = s.input(batch, dtype="int64", draw=lambda shape: s.rng.integers(0, steps + 1, shape))
+    return [
+        grid,
+        s.op("Hardmax", x, axis=s.pick(0, 1, -1)),
+        s.op("ReverseSequence", y, lengths, time_axis=time, batch_axis=1 - time),
+    ]
+
+
+@family
 def pool_indices(s):
     attributes, least = s.window(s.pick(1, 2, 2, 3), dilated=False)
     x = s.op("Round", s.either_layout(s.channels(33), least))

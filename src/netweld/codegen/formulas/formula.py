@@ -40,16 +40,24 @@ def _from_libm(name: str) -> Emitter:
     def emit(f: Function, *numbers: Value) -> Value:
         operands = f.alike(*numbers)
         vector = operands[0]
+        dtype = vector.dtype
         if not vector.lanes:
-            return f.pure(f.call_text("float", name, operands), "float32", 0, operands)
+            call = f.call_text(vector.type, name + "f" * (dtype == "float32"), operands)
+            return f.pure(call, dtype, 0, operands)
         for lane in range(vector.lanes):
-            parts = (f.pure(f"extractelement {x}, i32 {lane}", "float32", 0, [x]) for x in operands)
+            parts = (f.pure(f"extractelement {x}, i32 {lane}", dtype, 0, [x]) for x in operands)
             value = emit(f, *parts)
             text = f"insertelement {vector}, {value}, i32 {lane}"
-            vector = f.pure(text, "float32", vector.lanes, (vector, value))
+            vector = f.pure(text, dtype, vector.lanes, (vector, value))
         return vector
 
     return emit
+
+
+def _own_or_libm(name: str) -> Emitter:
+    """The vector code has the digits of float32."""
+    own, library = getattr(transcendental, name), _from_libm(name)
+    return lambda f, x: (own if x.dtype == "float32" else library)(f, x)
 
 
 def _negative(f: Function, x: Value) -> Value:
@@ -128,19 +136,10 @@ OPERATIONS: dict[str, Emitter] = {
     "ceil": _intrinsic("ceil"),
     "round": _intrinsic("rint"),
     "round_to_half": _round_to_half,
-    "exp": transcendental.exp,
-    "log": transcendental.log,
-    "erf": transcendental.erf,
-    "tanh": transcendental.tanh,
-    "sin": transcendental.sin,
-    "cos": transcendental.cos,
+    **{name: _own_or_libm(name) for name in ("exp", "log", "erf", "tanh", "sin", "cos")},
+    **{name: _from_libm(name) for name in ("pow", "fmod", "tan", "sinh", "cosh", "expm1", "log1p")},
     **{
-        name: _from_libm(f"{name}f")
-        for name in ("pow", "fmod", "tan", "sinh", "cosh", "expm1", "log1p")
-    },
-    **{
-        f"a{name}": _from_libm(f"a{name}f")
-        for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+        f"a{name}": _from_libm(f"a{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
     },
     # Of a position and a key.
     "uniform": random.uniform,

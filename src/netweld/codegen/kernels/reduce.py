@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from netweld.codegen.builder.function import Function, Point
-from netweld.codegen.builder.values import UNSIGNED, Int, Value
+from netweld.codegen.builder.values import FLOATS, UNSIGNED, Int, Value
 from netweld.codegen.formulas.formula import OPERATIONS, Epilogue, Formula
 from netweld.program.kernels import Pass, Reduce
 from netweld.program.view import ITEM_BYTES
@@ -19,7 +19,7 @@ _RUN = 512
 def neutral(op: str, dtype: str) -> float:
     if op in ("add", "mul"):
         return int(op == "mul")
-    if dtype == "float32":
+    if dtype in FLOATS:
         return math.inf if op == "min" else -math.inf
     half_range = 1 << (8 * ITEM_BYTES[dtype] - 1)
     if dtype in UNSIGNED:

@@ -1,8 +1,9 @@
-"""RoiAlign. A sample's place and weights are found once for several vectors of channels."""
+"""RoiAlign and MaxRoiPool. Places and weights are found once for several vectors of channels."""
 
 import itertools
 import math
 from collections.abc import Iterator
+from typing import Any
 
 from netweld.codegen.builder.function import Function, Point
 from netweld.codegen.builder.values import Int, Value, literal
@@ -27,7 +28,7 @@ def _whole(f: Function, number: Value) -> Int:
 
 
 class _Side:
-    """One axis of one region."""
+    """One axis of one region. `samples` is how many each bin has."""
 
     def __init__(self, f: Function, bins: Bins, ends: list[Value], count: Int, size: Int) -> None:
         self.f, self.size = f, size
@@ -63,6 +64,38 @@ class _Side:
             ]
 
 
+class _Pixels:
+    """One axis of a region of whole pixels."""
+
+    def __init__(self, f: Function, bins: Bins, ends: list[Value], count: Int, size: Int) -> None:
+        self.f, self.size = f, size
+        scaled = (f.mul(corner, bins.scale) for corner in ends)
+        self.start, end = (f.intrinsic("round", corner) for corner in scaled)
+        self.bin = f.div(f.at_least(f.add(f.sub(end, self.start), 1.0), 1.0), _real(f, count))
+
+    def span(self, number: Int) -> list[Int]:
+        f, size = self.f, _real(self.f, self.size)
+        edges = (
+            f.add(self.start, f.intrinsic(rounding, f.mul(_real(f, edge), self.bin)))
+            for rounding, edge in (("floor", number), ("ceil", number + 1))
+        )
+        return [f.minimum(_whole(f, _between(f, edge, size)), self.size) for edge in edges]
+
+
+def _largest_pixels(
+    f: Function, kernel: Regions, sides: list[_Pixels], image: Int, points: list[Point]
+) -> list[Value]:
+    rows, columns = map(_Pixels.span, sides, points[0].coordinates[1:3])
+    totals = [f.filled(-math.inf)] * len(points)
+    for y in f.range(rows[0], rows[1], carry=totals):
+        for x in f.range(columns[0], columns[1], carry=totals):
+            for n, point in enumerate(points):
+                pixel = f.read(kernel.source, point.moved(0, image).moved(1, y).moved(2, x))
+                totals[n] = f.at_least(totals[n], pixel)
+    is_filled = f.every([f.less(*rows), f.less(*columns)])
+    return [f.select(is_filled, total, 0.0) for total in totals]
+
+
 def _bin(
     f: Function, kernel: Regions, sides: list[_Side], image: Int, points: list[Point]
 ) -> list[Value]:
@@ -86,11 +119,13 @@ def _bin(
 
 def emit_regions(f: Function, kernel: Regions) -> None:
     (regions, height, width, channels), epilogue = kernel.output.shape, Epilogue(kernel)
+    side: Any = _Pixels if kernel.bins.whole_pixels else _Side
+    pooled = _largest_pixels if kernel.bins.whole_pixels else _bin
     for region, row in f.tasks([regions, height]):
         image = f.index(Formula(kernel.images).at(f, Point([region], None)))
         corners = [f.read(kernel.boxes, Point([region, n], None)) for n in range(4)]
         sides = [
-            _Side(f, kernel.bins, ends, *f.sizes([count, kernel.source.shape[axis]]))
+            side(f, kernel.bins, ends, *f.sizes([count, kernel.source.shape[axis]]))
             for ends, count, axis in ((corners[1::2], height, 1), (corners[::2], width, 2))
         ]
         for first, count in f.pieces(0, f.size(ceil_div(channels, f.lanes)), kernel.blocks):
@@ -99,5 +134,7 @@ def emit_regions(f: Function, kernel: Regions) -> None:
                     Point([region, row, column, first + n], 3, f.lanes_left(channels, first + n))
                     for n in range(count)
                 ]
-                for point, value in zip(points, _bin(f, kernel, sides, image, points), strict=True):
+                for point, value in zip(
+                    points, pooled(f, kernel, sides, image, points), strict=True
+                ):
                     epilogue.store(f, point, value)

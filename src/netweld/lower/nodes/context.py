@@ -31,6 +31,7 @@ from netweld.shapes import Shapes
 STORAGE = {
     ir.DataType.FLOAT: "float32",
     ir.DataType.FLOAT16: "float32",
+    ir.DataType.DOUBLE: "float64",
     ir.DataType.INT64: "int64",
     ir.DataType.INT32: "int32",
     ir.DataType.INT16: "int16",

@@ -82,7 +82,7 @@ def _as_listed(context: Context, node: ir.Node) -> list[Shape]:
 def _range(context: Context, node: ir.Node) -> list[Shape]:
     start, limit, step = (scalar(context, index) for index in range(3))
     span = limit - start
-    if step.dtype == "float32":
+    if step.dtype.startswith("float"):
         steps = (span.cast("float64") / step.cast("float64")).apply("ceil")
         # NaN fails the comparison.
         steps = where(steps.compare("less", 2.0**62), steps.apply("at_least", 0), -1).cast("int64")
@@ -224,6 +224,12 @@ def _short_time(context: Context, node: ir.Node) -> list[Shape]:
 def _image(context: Context, node: ir.Node) -> list[Shape]:
     (batch, rows, _), block = context.shape(node.inputs[0]), product(_listed(context, 2))
     return [(batch, rows // maximum(block, 1), *_listed(context, 1))]
+
+
+@_measures("AffineGrid")
+def _grid(context: Context, node: ir.Node) -> list[Shape]:
+    sizes = _listed(context, 1)
+    return [(*sizes[:1], *sizes[2:], len(sizes) - 2)]
 
 
 @_measures("MaxUnpool", by=[2])

@@ -9,6 +9,7 @@ from netweld.lower.nodes.bodies import inserted_body
 from netweld.lower.nodes.context import Context, NoKernel, need
 from netweld.lower.nodes.control import BLOCKS
 from netweld.lower.nodes.crossings import run_in_numpy
+from netweld.lower.nodes.doubles import ON_DOUBLES, has_doubles
 from netweld.lower.nodes.measures import measure_outputs
 from netweld.lower.nodes.registry import LOWERINGS
 from netweld.lower.operands.elementwise import is_read
@@ -67,6 +68,7 @@ class _Walk:
             return False
         lowering = LOWERINGS[node.op_type]
         try:
+            need(node.op_type in ON_DOUBLES or not has_doubles(node, context.shapes))
             measure_outputs(context, node)
             for value in used:
                 context.dtype(value)

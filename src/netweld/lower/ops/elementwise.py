@@ -19,10 +19,11 @@ Build = Callable[..., Expr]
 
 FORMULAS = {"Clip"}
 
-_FLOATS = ("float32",)
-_NUMBERS = ("float32", "int32", "int64")
-_ORDERED = (*_NUMBERS, "int8", "uint8")
-_INTEGERS = _ORDERED[1:]
+# Which ops get float64 at all is decided in `lower/nodes/doubles.py`.
+_FLOATS = ("float32", "float64")
+NUMBERS = (*_FLOATS, "int32", "int64")
+_ORDERED = (*NUMBERS, "int8", "uint8")
+_INTEGERS = _ORDERED[len(_FLOATS) :]
 _ANY = (*_ORDERED, "bool")
 
 
@@ -140,7 +141,7 @@ def _sign(node: ir.Node, x: Expr) -> Expr:
 
 
 for _name, _op in {"Add": "add", "Sum": "add", "Sub": "sub", "Mul": "mul", "Div": "div"}.items():
-    formula(_name, _NUMBERS, _applying(_op))
+    formula(_name, NUMBERS, _applying(_op))
 for _name in ("Max", "Min"):
     formula(_name, _ORDERED, _applying(_name.lower()))
 for _name in ("And", "Or", "Xor"):
@@ -149,7 +150,7 @@ for _name in ("And", "Or", "Xor"):
 for _name in ("Sqrt", "Floor", "Ceil", "Round", "Exp", "Log", "Erf", "Tanh", "Sin", "Cos"):
     formula(_name, _FLOATS, _function(_name.lower()))
 for _name in ("Neg", "Abs"):
-    formula(_name, _NUMBERS, _function(_name.lower()))
+    formula(_name, NUMBERS, _function(_name.lower()))
 for _name in ("Less", "Greater"):
     formula(_name, _ORDERED, _comparing(_name.lower()))
     formula(f"{_name}OrEqual", _ORDERED, _comparing(f"{_name.lower()}_equal"))
@@ -158,13 +159,13 @@ formula("Equal", _ANY, _comparing("equal"))
 formula("BitwiseNot", _INTEGERS, lambda node, x: x.apply("xor", -1))
 formula("Not", ("bool",), lambda node, x: x.apply("xor", 1))
 formula("Mean", _FLOATS, lambda node, *terms: reduce(operator.add, terms) / len(terms))
-formula("Sign", _NUMBERS, _sign)
+formula("Sign", NUMBERS, _sign)
 formula("Reciprocal", _FLOATS, lambda node, x: x.like(1) / x)
 formula("IsNaN", _FLOATS, lambda node, x: x.compare("unequal", x))
 formula("IsInf", _FLOATS, _is_infinite)
-formula("Relu", _NUMBERS, lambda node, x: x.apply("at_least", 0))
+formula("Relu", NUMBERS, lambda node, x: x.apply("at_least", 0))
 formula("LeakyRelu", _FLOATS, lambda node, x: leaky_relu(x, attribute(node, "alpha", 0.01)))
-formula("PRelu", _NUMBERS, lambda node, x, slope: _below_zero(x, x * slope))
+formula("PRelu", NUMBERS, lambda node, x, slope: _below_zero(x, x * slope))
 formula("Elu", _FLOATS, lambda node, x: elu(x, attribute(node, "alpha", 1.0)))
 formula("Selu", _FLOATS, _selu)
 formula("Celu", _FLOATS, _celu, unless="with a negative alpha")
@@ -194,7 +195,8 @@ def lower_clip(context: Context, node: ir.Node) -> None:
     found = {context.dtype(value) for value in node.inputs if value}
     need(len(found) == 1 and found <= set(_ORDERED))
     is_half = context.shapes.of(node.outputs[0]).dtype == ir.DataType.FLOAT16
-    largest = float(np.finfo("float16" if is_half else "float32").max)
+    wide = "float64" if found == {"float64"} and context.opset >= 11 else "float32"
+    largest = float(np.finfo("float16" if is_half else wide).max)
 
     def clipped(node: ir.Node, x: Expr, low: Expr | None = None, high: Expr | None = None) -> Expr:
         for op, bound in (

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from netweld.dims import Size, maximum, minimum, product
 from netweld.graph.query import attribute, constant_array, input_at
-from netweld.lower.nodes.context import Context, need, static
+from netweld.lower.nodes.context import Context, along, need, static
 from netweld.lower.nodes.registry import lowers
 from netweld.lower.operands.elementwise import operand, source
 from netweld.lower.ops.matrices import from_matrix
@@ -106,6 +106,18 @@ def lower_gather_nd(context: Context, node: ir.Node) -> None:
     strides = (*data.strides[:batch], *[0] * (listed - batch), *rest)
     formula = take(replace(data, shape=shape, strides=strides), offset)
     context.define(context.emit(context.memory.allocate(data.dtype, shape), formula))
+
+
+@lowers("ReverseSequence")
+def lower_reverse_sequence(context: Context, node: ir.Node) -> None:
+    data, lengths = context.plain(context.input()), context.plain(context.input(1))
+    time, batch = attribute(node, "time_axis", 0), attribute(node, "batch_axis", 1)
+    need(data.rank > 1 and {time, batch} == {0, 1} and lengths.dtype == "int64")
+    shape, at = data.shape, context.position(data.shape, time)
+    length = load(along(context.taken_as(lengths, (shape[batch],)), batch, shape))
+    length = checked(where(length.compare("greater_equal", 0), length, -(2**63)), shape[time] + 1)
+    offset = where(at.compare("less", length), length - at - 1, at) * data.strides[time]
+    context.define(context.filled(shape, take(without_stride(data, time, shape), offset)))
 
 
 @lowers("Trilu")

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from netweld.graph.query import attribute, constant_array
 from netweld.lower.nodes.context import Context, need
 from netweld.lower.nodes.registry import lowers
-from netweld.lower.ops.elementwise import define_formula
+from netweld.lower.ops.elementwise import NUMBERS, define_formula
 from netweld.program.expression import Expr, where
 
 _MAX_UNROLLED_EXPONENT = 64
@@ -39,12 +39,14 @@ def _c_power(x: Expr, exponent: float) -> Expr:
 
 @lowers("Pow", unless="on integers, except to one constant whole power up to 64")
 def lower_pow(context: Context, node: ir.Node) -> None:
-    array, on_floats = constant_array(node.inputs[1]), context.dtype(node.inputs[0]) == "float32"
+    array, dtype = constant_array(node.inputs[1]), context.dtype(node.inputs[0])
+    on_floats = dtype.startswith("float")
     if array is not None and array.size == 1:
         exponent = float(array.item())
         # These are rounded several times, even where the power is a whole number.
         is_rough = exponent not in (0.5, -1) and (exponent < 0 or not exponent.is_integer())
-        if abs(exponent) <= _MAX_UNROLLED_EXPONENT and not (is_rough and context.last_bit_counts):
+        is_strict = context.last_bit_counts or dtype == "float64"
+        if abs(exponent) <= _MAX_UNROLLED_EXPONENT and not (is_rough and is_strict):
             need(on_floats or (exponent >= 0 and exponent.is_integer()))
             define_formula(context, node, lambda node, x: _c_power(x, exponent), 1)
             return
@@ -53,7 +55,7 @@ def lower_pow(context: Context, node: ir.Node) -> None:
 
 
 def _modulo(node: ir.Node, a: Expr, b: Expr) -> Expr:
-    on_floats = a.dtype == "float32"
+    on_floats = a.dtype.startswith("float")
     rest = a.apply("fmod" if on_floats else "remainder", b)
     if attribute(node, "fmod"):
         return rest
@@ -65,8 +67,8 @@ def _modulo(node: ir.Node, a: Expr, b: Expr) -> Expr:
 @lowers("Mod")
 def lower_mod(context: Context, node: ir.Node) -> None:
     dtype = context.dtype(node.inputs[0])
-    need(dtype == context.dtype(node.inputs[1]) and dtype in ("float32", "int32", "int64"))
-    define_formula(context, node, _modulo, alone=dtype == "float32")
+    need(dtype == context.dtype(node.inputs[1]) and dtype in NUMBERS)
+    define_formula(context, node, _modulo, alone=dtype.startswith("float"))
 
 
 @lowers("Tan", "Sinh", "Cosh", "Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh", "Expm1", "Log1p")

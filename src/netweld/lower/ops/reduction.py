@@ -88,7 +88,7 @@ _NUMBERS: dict[str, Callable[[Expr, Size], Recipe]] = {
     "SumSquare": lambda x, count: _one_pass("add", x * x),
 }
 _FLOATS: dict[str, Callable[[Expr, Size], Recipe]] = {
-    "Mean": lambda x, count: ([Pass("add", x)], result() / maximum(count, 1)),
+    "Mean": lambda x, count: ([Pass("add", x)], result(0, x.dtype) / maximum(count, 1)),
     "L2": lambda x, count: ([Pass("add", x * x)], result().apply("sqrt")),
     "LogSum": lambda x, count: ([Pass("add", x)], result().apply("log")),
     "LogSumExp": _log_sum_exp,
@@ -115,7 +115,7 @@ def _reduced(context: Context, node: ir.Node, name: str, axes: list[int]) -> tup
 def lower_reduce(context: Context, node: ir.Node) -> None:
     source, name = context.input(), node.op_type.removeprefix("Reduce")
     numbers = ("int32", "int64") if name in _NUMBERS else ()
-    need(name in _ANY_TYPE or source.dtype in ("float32", *numbers))
+    need(name in _ANY_TYPE or source.dtype in ("float32", "float64", *numbers))
     axes = normal_axes(context.integers(1, "axes") or [], source.rank or 1)
     if not axes and not attribute(node, "noop_with_empty_axes"):
         axes = list(range(source.rank))
@@ -136,18 +136,33 @@ def lower_global_pool(context: Context, node: ir.Node) -> None:
     _collapse(context, source, axes, recipe)
 
 
-@lowers("ArgMax", "ArgMin")
-def lower_arg_extreme(context: Context, node: ir.Node) -> None:
-    source = context.input()
-    (axis,) = normal_axes([attribute(node, "axis", 0)], source.rank)
+def _place_of_extreme(context: Context, source: View, axis: int, op: str) -> Recipe:
     size, x = source.shape[axis], load(source)
     context.require(size - minimum(product(context.output_shape), 1), "its axis is empty")
     context.require(2**31 - 1 - size, "its axis is too long")
     position = context.position(source.shape, axis, "int32")
     found = x.compare("equal", result(0, x.dtype)).apply("or", x.compare("unequal", x))
-    last = attribute(node, "select_last_index")
-    passes = [
-        Pass("max" if node.op_type == "ArgMax" else "min", x),
-        Pass("max" if last else "min", where(found, position, -1 if last else 2**31 - 1)),
-    ]
-    _collapse(context, source, [axis], (passes, result(1, "int32").cast("int64")))
+    last = attribute(context.node, "select_last_index")
+    place = Pass("max" if last else "min", where(found, position, -1 if last else 2**31 - 1))
+    return [Pass(op, x), place], result(1, "int32")
+
+
+@lowers("ArgMax", "ArgMin")
+def lower_arg_extreme(context: Context, node: ir.Node) -> None:
+    source, op = context.input(), "max" if node.op_type == "ArgMax" else "min"
+    (axis,) = normal_axes([attribute(node, "axis", 0)], source.rank)
+    passes, place = _place_of_extreme(context, source, axis, op)
+    _collapse(context, source, [axis], (passes, place.cast("int64")))
+
+
+@lowers("Hardmax")
+def lower_hardmax(context: Context, node: ir.Node) -> None:
+    source, flattens = context.floats(), context.opset < 13
+    (axis,) = normal_axes([attribute(node, "axis", 1 if flattens else -1)], source.rank)
+    if flattens:
+        source = context.reshaped(source, (*source.shape[:axis], product(source.shape[axis:])))
+    passes, place = _place_of_extreme(context, source, axis, "max")
+    is_it = context.position(source.shape, axis, "int32").compare("equal", place)
+    output = context.like(source, source.shape)
+    emit_passes(context, source, [axis], (passes, is_it.cast("float32")), output, collapses=False)
+    context.define(context.reshaped(output, context.output_shape))

@@ -1,4 +1,4 @@
-"""Ops that read windows at places of their own: RoiAlign, DeformConv and MaxPool's indices."""
+"""Ops that read windows at places of their own: region pools, DeformConv and MaxPool's indices."""
 
 import math
 import operator
@@ -31,8 +31,6 @@ def lower_regions(context: Context, node: ir.Node) -> None:
     need(source.rank == 4 and context.dtype(node.inputs[2]) in ("int32", "int64"))
     boxes = context.taken_as(context.plain(context.floats(1)), (shape[0], 4))
     images = context.taken_as(context.plain(context.input(2)), shape[:1])
-    for axis in (0, 2, 3):
-        context.require(source.shape[axis] - minimum(shape[0], 1), "its input is empty")
     default = "half_pixel" if context.opset >= 16 else "output_half_pixel"
     bins = Bins(
         attribute(node, "spatial_scale", 1.0),
@@ -41,11 +39,27 @@ def lower_regions(context: Context, node: ir.Node) -> None:
         attribute(node, "mode", "avg") == "max",
     )
     need(bins.samples >= 0)
-    typical = context.setting.typical
+    _resample(context, source, boxes, load(images), bins)
+
+
+@lowers("MaxRoiPool")
+def lower_region_maxima(context: Context, node: ir.Node) -> None:
+    regions = context.taken_as(context.plain(context.floats(1)), (context.output_shape[0], 5))
+    image = load(regions.sliced(1, 0, 1).permuted([0]))
+    # NaN fails the comparison.
+    image = where(image.compare("greater_equal", 0), image, 2.0**62).apply("at_most", 2.0**62)
+    bins = Bins(attribute(node, "spatial_scale", 1.0), False, 0, largest=True, whole_pixels=True)
+    _resample(context, context.floats(), regions.sliced(1, 1, 4), image, bins)
+
+
+def _resample(context: Context, source: View, boxes: View, image: Expr, bins: Bins) -> None:
+    shape, typical = context.output_shape, context.setting.typical
+    for axis in (0, 2, 3):
+        context.require(source.shape[axis] - minimum(shape[0], 1), "its input is empty")
     reads = typical(product(shape)) * 4 * (bins.samples or 2) ** 2
     is_repaid = source.blocked is not None or 2 * reads > typical(product(source.shape))
     source = context.blocked(source) if is_repaid else source
-    work = Resampling(source, boxes, checked(load(images), source.shape[0]), bins)
+    work = Resampling(source, boxes, checked(image, source.shape[0]), bins)
     output = context.memory.allocate("float32", shape, blocked=1)
     context.define(context.emit(output, result(), work=work, vector_axis=1))
 

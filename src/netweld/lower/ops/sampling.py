@@ -1,4 +1,4 @@
-"""GridSample: a weighted sum of loads, at positions that the loop itself computes."""
+"""AffineGrid, and GridSample: a weighted sum of loads, at positions that the loop computes."""
 
 import operator
 from dataclasses import replace
@@ -6,7 +6,7 @@ from functools import reduce
 
 import onnx_ir as ir
 
-from netweld.dims import minimum, product
+from netweld.dims import maximum, minimum, product
 from netweld.graph.query import attribute
 from netweld.lower.nodes.context import Context, need
 from netweld.lower.nodes.registry import lowers
@@ -75,3 +75,25 @@ def lower_grid_sample(context: Context, node: ir.Node) -> None:
 
     output = context.memory.allocate("float32", shape, blocked=source.blocked)
     context.define(context.emit(output, sample(0, constant(0, "int64"))))
+
+
+@lowers("AffineGrid")
+def lower_affine_grid(context: Context, node: ir.Node) -> None:
+    """Each coordinate gets a plane of its own, as GridSample reads them."""
+    shape = context.output_shape
+    rank, last = len(shape) - 2, len(shape) - 1
+    matrices = context.taken_as(context.plain(context.floats()), (shape[0], rank, rank + 1))
+
+    def column(number: int) -> Expr:
+        strides = (matrices.strides[0], *[0] * rank, matrices.strides[1])
+        return load(replace(matrices.sliced(2, number, 1), shape=shape, strides=strides))
+
+    total = column(rank)
+    for axis, size in enumerate(shape[1:-1], 1):
+        # From the far end, where ONNX Runtime puts a lone point.
+        steps = (context.position(shape, axis) - (size - 1)).cast("float32") * 2
+        is_aligned = attribute(node, "align_corners")
+        unit = steps / maximum(size - 1, 1) + 1 if is_aligned else (steps + (size - 1)) / size
+        total += column(rank - axis) * unit
+    output = context.memory.allocate("float32", shape, [last, *range(last)])
+    context.define(context.emit(output, total))

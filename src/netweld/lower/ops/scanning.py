@@ -10,6 +10,7 @@ from netweld.graph.query import attribute
 from netweld.lower.nodes.context import Context, need
 from netweld.lower.nodes.registry import lowers
 from netweld.lower.op import Op, Scheduled, Work, scheduler
+from netweld.lower.ops.elementwise import NUMBERS
 from netweld.lower.ops.reduction import normal_axes
 from netweld.lower.schedule.setting import Setting
 from netweld.program.expression import constant, load
@@ -61,7 +62,7 @@ def accumulated(
 @lowers("CumSum", "CumProd", unless="along an axis that depends on data")
 def lower_scan(context: Context, node: ir.Node) -> None:
     source, axes = context.input(), context.integers(1) or []
-    need(source.dtype in ("float32", "int32", "int64") and len(axes) == 1)
+    need(source.dtype in NUMBERS and len(axes) == 1)
     (axis,), op = normal_axes(axes, source.rank), "add" if node.op_type == "CumSum" else "mul"
     options = (bool(attribute(node, name)) for name in ("exclusive", "reverse"))
     context.define(accumulated(context, source, axis, op, *options))
