@@ -57,6 +57,20 @@ def likeliest_feeds(model):
     return [next(maker.candidates(trial, {})) for trial in range(maker.trials)]
 
 
+def test_indices_stay_inside_the_tables_of_a_fused_embedding():
+    model = build(
+        "(int32[N,T] ids, int32[N,T] kinds) => (float[N,T,4] y)",
+        "y, count = com.microsoft.EmbedLayerNormalization(ids, kinds, words, places, two, g, g)",
+        words=r(50, 4),
+        places=r(512, 4),
+        two=r(2, 4),
+        g=r(4),
+    )
+    model.opset_import.add(domain="com.microsoft", version=1)
+    feeds = likeliest_feeds(model)[0]
+    assert (feeds["kinds"].max(), 8 < feeds["ids"].max() < 50) == (1, True)
+
+
 def break_softsign(add_rule, factor=1.002):
     @add_rule("Softsign")
     def nearly_softsign(node, context):

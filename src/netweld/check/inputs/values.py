@@ -11,9 +11,16 @@ import onnx_ir as ir
 from netweld import shapes
 from netweld.dims import Size
 from netweld.errors import UnsupportedError
-from netweld.graph.query import Array, attribute, constant_array, constant_tensor, is_op
+from netweld.graph.query import Array, attribute, constant_array, constant_tensor, input_at, is_op
 
 _LARGEST_KNOB = 4
+# For each input of indices, the input that is their table.
+_TABLES = {
+    "Gather": {1: 0},
+    "GatherBlockQuantized": {1: 0},
+    "EmbedLayerNormalization": {0: 2, 1: 4, 8: 3},
+    "QEmbedLayerNormalization": {0: 2, 1: 4},
+}
 KEEPS_VALUES = ("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
 
 
@@ -34,16 +41,20 @@ def describe_input(value: ir.Value, inferred: shapes.Shapes) -> Input:
     shape = inferred.of(value).shape
     assert shape is not None
     readers = list(_readers(value))
-    rows = [
-        table.shape[attribute(node, "axis", 0)]
-        for node, index in readers
-        if is_op(node, "Gather") and index == 1 and (table := constant_tensor(node.inputs[0]))
-        if -len(table.shape) <= attribute(node, "axis", 0) < len(table.shape)
-    ]
+    rows = [_table_rows(node, index) for node, index in readers]
     compared = (constant_array(n.inputs[1 - index]) for n, index in readers if is_op(n, "Equal"))
     cases = [a.item() for a in compared if a is not None and a.size == 1 and a.dtype.kind in "iu"]
-    smallest = min((count for count in rows if isinstance(count, int)), default=None)
+    smallest = min(filter(None, rows), default=None)
     return Input(name, value.dtype.numpy(), shape, smallest, tuple(dict.fromkeys(cases)))
+
+
+def _table_rows(node: ir.Node, index: int) -> int | None:
+    place = _TABLES.get(node.op_type, {}).get(index)
+    table = None if place is None else constant_tensor(input_at(node, place))
+    axis: int = attribute(node, "axis", attribute(node, "gather_axis", 0))
+    if table is None or not -len(table.shape) <= axis < len(table.shape):
+        return None
+    return table.shape.numpy()[axis]
 
 
 def _readers(value: ir.Value) -> Iterator[tuple[ir.Node, int]]:
