@@ -35,18 +35,18 @@ def test_sweep(name, isa, draw, monkeypatch):
         isa = "generic"
         like_neon = replace(host.named_isa(isa), registers=32, by_lane=True)
         monkeypatch.setattr(host, "runnable_isa", lambda name: like_neon)
-    check(sweep, isa, draw)
+    check(sweep, isa, draw, winograd=sweep.tolerance > 1e-5)
 
 
 @pytest.mark.parametrize("draw", draws(ISAS[0]))
 @pytest.mark.parametrize("name", ["float_matrix", "quantized_matrix"])
 def test_sweep_on_the_matrix_unit(name, draw):
     with running("avx512+amx"):
-        check(Sweep(name, 9000 + draw), None, draw)
+        check(Sweep(name, 9000 + draw), None, draw, winograd=True)
 
 
-def check(sweep, isa, draw):
-    oracle, winograd = ort_session(sweep.proto), sweep.tolerance > 1e-5
+def check(sweep, isa, draw, winograd):
+    oracle = ort_session(sweep.proto)
     with guarded() as guards:
         session = netweld.compile(sweep.proto, 1 + draw // 2 % 2, isa=isa, winograd=winograd)
         kernels = session.summary.kernels_compiled

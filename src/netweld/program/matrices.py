@@ -12,6 +12,8 @@ BITS = {"float32": 32, "float16": 16, "bfloat16": 16, "uint8": 8, "uint4": 4}
 RUN = 8
 # The bfloat16 numbers that a float32 is the sum of, and the steps of a matrix unit's instruction.
 LIMBS, LIMB_STEPS = 3, 32
+# That unit takes denormals for zero. Factors between this and its inverse stay clear of them.
+LIMB_RANGE = 2.0**40
 _DIGITS = BITS | {"float32": 24, "float16": 11, "bfloat16": 8}
 
 
@@ -114,7 +116,7 @@ class Decoded(BySlabs):
 
 @dataclass(frozen=True)
 class Limbed(BySlabs):
-    """Rows and finite weights are split into limbs, for the matrix unit."""
+    """Rows and weights are split into limbs, for the matrix unit."""
 
 
 @dataclass(frozen=True)

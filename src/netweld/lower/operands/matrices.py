@@ -11,7 +11,7 @@ from netweld.graph.matrices import SPARE_BITS, QuantizedMatrix
 from netweld.graph.query import Array, attribute, constant_array, constant_tensor, input_at
 from netweld.lower.schedule.setting import Setting
 from netweld.program.machine import Isa
-from netweld.program.matrices import RUN
+from netweld.program.matrices import LIMB_RANGE, RUN
 
 # Large arrays are handled in pieces that stay cached.
 _PIECE = 1 << 17
@@ -55,10 +55,13 @@ class Matrix:
     zeros: Array = field(default_factory=lambda: np.empty(0))
 
     @cached_property
-    def is_finite(self) -> bool:
+    def suits_limbs(self) -> bool:
+        """Whether each column is zero, or has a largest weight far from both ends of the range."""
         floats = self.scales if self.bits else self.values
-        floats = floats.T if floats.flags.f_contiguous else floats
-        return all(np.isfinite(floats[rows]).all() for rows in row_pieces(floats))
+        # The largest bits, with and without a sign, are those of the extremes. NaN is among them.
+        ends = [floats.view(f"{kind}{floats.itemsize}").max(1).view(floats.dtype) for kind in "iu"]
+        peaks = np.abs(ends).max(0).astype(np.float32)
+        return bool(((peaks == 0) | ((peaks > 1 / LIMB_RANGE) & (peaks < LIMB_RANGE))).all())
 
     def unsigned(self, integers: Array) -> Array:
         """Codes or zero points, moved up by half their range if they are signed."""

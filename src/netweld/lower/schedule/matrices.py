@@ -10,7 +10,7 @@ from netweld.lower.operands.matrices import Matrix
 from netweld.lower.schedule.cost import MEMORY_RATE, finishing, share_of
 from netweld.lower.schedule.panels import pack_panels
 from netweld.lower.schedule.setting import Setting
-from netweld.program.dots import MATRIX_ROWS
+from netweld.program.dots import MATRIX_ROWS, PMADDUBSW
 from netweld.program.expression import Expr
 from netweld.program.matrices import LIMB_STEPS, LIMBS, Decoded, Limbed, Lookup, Packing, Streamed
 from netweld.program.roles import Role
@@ -22,13 +22,13 @@ _ROUNDED_RUN = 16
 _ROUNDED_CHUNK = 64
 # More streams than this come no faster from memory.
 _STREAMS = 4
-_TALLEST_STREAMED, _TALLEST = 4, 12
+_TALLEST_ROUNDED, _TALLEST_STREAMED, _TALLEST = 4, 8, 12
 _TASKS_PER_THREAD = 4
 _MOST_ROWS, _LIMB_ROWS = 1024, 288
 # The most steps of a slab, for floats and for limbs.
 _SLAB, _LIMB_SLAB = 2048, 768
-# Up to here, integer products cost less than splitting the weights does.
-_ROUNDED_BEFORE_LIMBS = 20
+# Up to so many rows, no kernel for many repays decoding the weights first.
+_FEW_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -103,9 +103,12 @@ class _Product:
         tallest = min(
             self.tallest, max(self.isa.registers // (sets * self.width), 2), _TALLEST_STREAMED
         )
+        tallest = min(tallest, _TALLEST_ROUNDED) if rounded else tallest
         streams, share = self.streams_and_share()
         tiles = tuple((height, max(streams // height, 1)) for height in self.heights(tallest))
-        chunk = _ROUNDED_CHUNK if rounded else tallest * (1 + (packing.element != "float32"))
+        chunk = tallest * (
+            _ROUNDED_CHUNK // tallest if rounded else 1 + (packing.element != "float32")
+        )
         operands = self.work.source, self.weights, packing
         return Streamed(self.output, self.formula, *operands, tiles, chunk, share, rounded)
 
@@ -153,13 +156,14 @@ def _schedule_product(work: TimesMatrix, op: Op, setting: Setting) -> list[Sched
     streamed = job.streamed()
     instruction = f" {job.isa.bytes.name}" if streamed.rounded and job.isa.bytes else ""
     few = Scheduled(streamed, f"streamed {element}{instruction}", cycles, flops)
-    if job.isa.matrix and work.matrix.is_finite:
-        many = Scheduled(job.limbed(), f"limbs of {element}", cycles, flops)
-    elif streamed.rounded:
+    # Bytes that must be multiplied a half at a time are slower than floats, for many rows.
+    if streamed.rounded and not (element == "uint8" and job.isa.bytes == PMADDUBSW):
         return [few]
+    if job.isa.matrix and setting.winograd and work.matrix.suits_limbs:
+        many = Scheduled(job.limbed(), f"limbs of {element}", cycles, flops)
     else:
         many = Scheduled(job.decoded(), f"panels of {element}", cycles, flops)
-    most = _ROUNDED_BEFORE_LIMBS if streamed.rounded else streamed.chunk
+    most = min(streamed.chunk, _FEW_ROWS)
     is_many = minimum(job.rows // (most + 1), 1)
     kernels = [replace(few, chosen=1 - is_many), replace(many, chosen=is_many)]
     return [kernel for kernel in kernels if kernel.chosen != 0]

@@ -5,8 +5,9 @@ meets all of it. The vector unit meanwhile splits the next panel, and finishes t
 """
 
 from netweld.codegen.builder.function import Function
-from netweld.codegen.builder.values import Int, Value
+from netweld.codegen.builder.values import Int, Value, literal
 from netweld.codegen.formulas.formula import Epilogue
+from netweld.codegen.kernels.lanes import in_all_lanes
 from netweld.codegen.kernels.matrices.rows import padded_vector, row_point, store_tile
 from netweld.codegen.kernels.matrices.slabs import Slabs
 from netweld.codegen.limbs import (
@@ -22,10 +23,12 @@ from netweld.codegen.matrix_unit import ROW_BYTES, MatrixUnit, matrix_unit
 from netweld.dims import ceil_div
 from netweld.program.arrays import LINE_BYTES
 from netweld.program.dots import MATRIX_ROWS
-from netweld.program.matrices import LIMB_STEPS, LIMBS, RUN, Limbed
+from netweld.program.matrices import LIMB_RANGE, LIMB_STEPS, LIMBS, RUN, Limbed
 
 _TALLEST = 2 * MATRIX_ROWS
 _ROWS_AHEAD = 4
+# The factor for a row with nothing but tiny numbers.
+_LIFT = 2.0**100
 
 
 class _Task:
@@ -40,6 +43,7 @@ class _Task:
         self.panel_floats = self.stretches * MATRIX_ROWS * self.pair_floats
         self.sources = f.scratch(kernel.chunk * self.stretches * LIMBS * f.lanes)
         self.two_panels = f.scratch(2 * self.panel_floats)
+        self.lifts = f.scratch(kernel.chunk)
         self.only_sums = f.stack(_TALLEST * packing.columns)
         self.chunk = chunk
         self.top, self.bottom = f.chunk(chunk, kernel.chunk, kernel.rows)
@@ -51,6 +55,8 @@ class _Task:
         for slab in f.range(0, slabs.count):
             with f.when(f.scratch_is_stale(self.chunk * slabs.count + slab)):
                 for row in f.range(self.top, self.bottom):
+                    with f.when(f.less(slab, 1)):
+                        self.choose_lift(row, row - self.top)
                     self.split_row(row, row - self.top, slab)
             self.split_panel(self.first, slab, 0, 1)
             for tile in f.range(0, count):
@@ -75,9 +81,20 @@ class _Task:
         number = (matrix * self.stretches + stretch) * MATRIX_ROWS + row
         return self.f.advance(self.sources, number * LIMBS * self.f.lanes)
 
+    def choose_lift(self, row: Int, place: Int) -> None:
+        """Most rows are decided by their first vector."""
+        f, carry = self.f, [self.f.value(0), literal(1.0)]
+        with f.repeat(carry) as leave:
+            number = f.index(carry[0])
+            vector = padded_vector(f, self.kernel.source, row, number, is_inside=False)
+            is_tiny = in_all_lanes(f, f.compare("olt", f.intrinsic("fabs", vector), 1 / LIMB_RANGE))
+            carry[:] = f.value(number + 1), f.select(is_tiny, _LIFT, 1.0)
+            leave(f.negated(f.every([is_tiny, f.less((number + 1) * f.lanes, self.packing.depth)])))
+        f.store(f.advance(self.lifts, place), carry[1])
+
     def split_row(self, row: Int, place: Int, slab: Int) -> None:
         f, first, depth = self.f, slab * self.stretches, self.slabs.depth(slab)
-        source = self.kernel.source
+        source, lift = self.kernel.source, f.load(f.advance(self.lifts, place), vector=False)
         whole = depth // LIMB_STEPS
         spans = [(0, whole, True), (whole, (depth + LIMB_STEPS - 1) // LIMB_STEPS, False)]
         for start, stop, is_inside in spans[: 1 + bool(self.packing.depth % LIMB_STEPS)]:
@@ -87,7 +104,7 @@ class _Task:
                 for n in numbers:
                     f.prefetch(f.address(source, row_point(f, source, row + _ROWS_AHEAD, n)))
                 at = self.source(place // MATRIX_ROWS, stretch, place % MATRIX_ROWS)
-                store_in_order(f, at, *(split_any(f, vector) for vector in vectors))
+                store_in_order(f, at, *(split_any(f, f.mul(vector, lift)) for vector in vectors))
 
     def split_panel(self, panel: Int, slab: Int, part: Int, parts: Int) -> None:
         f, packing, blocks = self.f, self.packing, list(range(self.weights.width))
@@ -161,6 +178,8 @@ class _Task:
         height = f.minimum(self.bottom - self.top - first, _TALLEST)
         for row in f.range(*self.share(0, height, part, parts)):
             vectors = [f.load(f.advance(sums, (row * width + j) * f.lanes)) for j in range(width)]
+            back = f.div(1.0, f.load(f.advance(self.lifts, first + row), vector=False))
+            vectors = [f.mul(vector, back) for vector in vectors]
             store_tile(f, self.kernel, vectors, self.top + first + row, 1, panel * width)
 
 

@@ -76,6 +76,7 @@ class RoundedRows:
         sums = [start] * (height * width * self.planes)
         # Unrolled, a tall tile would be reordered row by row, and spill its weights.
         for word in f.range(0, count, carry=sums) if height > 1 else range(count):
+            weights.fetch_after(weights.run(group, part * count + word))
             for quad in range(2):
                 codes = [
                     weights.quad(weights.run(group, part * count + word), j, quad)

@@ -24,15 +24,22 @@ def padded_vector(f: Function, view: View, row: Int, vector: Int, *, is_inside: 
 
 
 def store_tile(
-    f: Function, kernel: Kernel, sums: Sequence[Value], row: Int, height: int, block: Int
+    f: Function,
+    kernel: Kernel,
+    sums: Sequence[Value],
+    row: Int,
+    height: int,
+    block: Int,
+    left: Int | None = None,
 ) -> None:
-    """A tile of one panel, row by row. Blocks beyond the output are left out."""
+    """A tile of one panel, row by row. It ends with the output, or with the rows `left`."""
     output, epilogue, width = kernel.output, Epilogue(kernel), len(sums) // height
     blocks = f.size(ceil_div(output.shape[-1], f.lanes))
 
     def store(i: Int, j: Int, value: Value) -> None:
         count = f.lanes_left(output.shape[-1], block + j)
-        with f.when(blocks % width == 0 or j == 0 or f.less(block + j, blocks)):
+        is_inside = blocks % width == 0 or j == 0 or f.less(block + j, blocks)
+        with f.when(f.every([is_inside, left is None or f.less(i, left)])):
             epilogue.store(f, row_point(f, output, row + i, block + j, count), value)
 
     if not epilogue.is_long:

@@ -1,5 +1,7 @@
 """Rows times a matrix that is decoded in registers."""
 
+from itertools import pairwise
+
 from netweld.codegen.builder.function import Function
 from netweld.codegen.builder.values import Int, Value
 from netweld.codegen.kernels.matrices.rounded import RoundedRows
@@ -32,6 +34,8 @@ class _FloatRows:
         zeros = [[weights.zero(group, j) for j in range(width)] for group in groups]
         for run in f.range(0, self.packing.group // RUN, carry=sums):
             first = place * self.vectors * f.lanes + number * self.packing.group + run * RUN
+            for group in groups:
+                weights.fetch_after(weights.run(group, run))
             for step in range(RUN):
                 places = (first + i * self.vectors * f.lanes + step for i in range(height))
                 scalars = [f.load(f.advance(self.start, at), vector=False) for at in places]
@@ -51,27 +55,36 @@ def emit_streamed(f: Function, kernel: Streamed) -> None:
     weights = Weights(f, kernel.weights, packing)
     staged = (RoundedRows if kernel.rounded else _FloatRows)(f, kernel, weights)
     panels = ceil_div(kernel.output.shape[-1], packing.columns)
+    streams = dict(kernel.tiles)
 
-    def tile(row: Int, place: Int, height: int, numbers: list[Int]) -> None:
+    def tile(row: Int, place: Int, height: int, left: Int, numbers: list[Int]) -> None:
         size = height * weights.width
         totals = [f.filled(0.0)] * (len(numbers) * size)
         for group in f.range(0, packing.groups, carry=totals):
             staged.add_group(totals, [weights.group(n, group) for n in numbers], place, group)
         for s, panel in enumerate(numbers):
-            store_tile(f, kernel, totals[s * size :][:size], row, height, panel * weights.width)
+            sums, block = totals[s * size :][:size], panel * weights.width
+            store_tile(f, kernel, sums, row, height, block, left)
 
+    def sweep(row: Int, place: Int, height: int, left: Int, first: Int, last: Int) -> None:
+        """The streams lie far apart, so that each runs on from one panel into the next."""
+        count = streams[height]
+        length = (last - first) // count
+        for panel in f.range(first, first + length):
+            tile(row, place, height, left, [panel + s * length for s in range(count)])
+        for panel in f.range(first + count * length, last) if count > 1 else ():
+            tile(row, place, height, left, [panel])
+
+    heights = list(streams)
     for chunk, part in f.tasks([ceil_div(rows, kernel.chunk), ceil_div(panels, kernel.panels)]):
         top, bottom = f.chunk(chunk, kernel.chunk, rows)
+        # The last rows take one tile that is too tall, which spares a pass over the weights.
+        rest, spare = (bottom - top) % heights[0], 0
+        for lower, height in pairwise([0, *heights[::-1]]):
+            spare = f.choose(f.less(lower, rest), height - rest, spare)
         with f.when(f.scratch_is_stale(chunk)):
-            for row in f.range(top, bottom):
-                staged.stage(row, row - top)
-        first, last = f.chunk(part, kernel.panels, panels)
-        streams = dict(kernel.tiles)
-        for row, height in f.pieces(top, bottom, list(streams)):
-            # The streams lie far apart, so that each runs on from one panel into the next.
-            count = streams[height]
-            length = (last - first) // count
-            for panel in f.range(first, first + length):
-                tile(row, row - top, height, [panel + s * length for s in range(count)])
-            for panel in f.range(first + count * length, last) if count > 1 else ():
-                tile(row, row - top, height, [panel])
+            for row in f.range(top, bottom + spare):
+                staged.stage(f.minimum(row, bottom - 1), row - top)
+        for row, height in f.pieces(top, bottom + spare, heights):
+            left = bottom - row if height > 1 else height
+            sweep(row, row - top, height, left, *f.chunk(part, kernel.panels, panels))

@@ -4,8 +4,12 @@ from collections.abc import Iterator
 
 from netweld.codegen.builder.function import Function
 from netweld.codegen.builder.values import Int, Value, literal
+from netweld.program.arrays import LINE_BYTES
 from netweld.program.matrices import BITS, RUN, Packing
 from netweld.program.view import View
+
+# By the cache that they are fetched into.
+_BYTES_AHEAD = {1: 1024, 2: 8192}
 
 
 def _floats(f: Function, pointer: Value, element: str, vector: Int) -> Value:
@@ -34,6 +38,12 @@ class Weights:
     def run(self, group: Value, number: Int) -> Value:
         distance = self.packing.header_bytes + number * self.packing.run_bytes
         return self.f.advance(group, distance, "uint8")
+
+    def fetch_after(self, run: Value) -> None:
+        """The hardware's fetching stops at each page, and lags behind a kernel that decodes."""
+        for byte in range(0, self.packing.run_bytes, LINE_BYTES):
+            for level, distance in _BYTES_AHEAD.items():
+                self.f.prefetch(self.f.advance(run, distance + byte, "uint8"), level)
 
     def scale(self, group: Value, block: Int) -> Value:
         assert self.packing.scale is not None
