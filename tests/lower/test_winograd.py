@@ -29,6 +29,15 @@ def convolution(shape, kernel, strides=(1, 1), channels=20, filters=35):
     )
 
 
+def rule_out_direct(monkeypatch):
+    plan_direct = candidates.plan_direct
+    monkeypatch.setattr(
+        candidates,
+        "plan_direct",
+        lambda *given: candidates.replace(plan_direct(*given), cycles=1e99),
+    )
+
+
 @pytest.mark.parametrize("scheme", SCHEMES, ids=str)
 def test_the_matrices_compute_a_correlation(scheme):
     inputs, _, outputs = transforms(scheme)
@@ -48,16 +57,34 @@ def test_the_kernel_of_each_scheme_agrees(scheme, monkeypatch):
     offered = itertools.cycle(schemes)
     monkeypatch.setattr(winograd, "_schemes_along", lambda *_: [next(offered)])
     monkeypatch.setattr(winograd, "_estimate", lambda *_: 0)
-    plan_direct = candidates.plan_direct
-    monkeypatch.setattr(
-        candidates,
-        "plan_direct",
-        lambda *given: candidates.replace(plan_direct(*given), cycles=1e99),
-    )
+    monkeypatch.setattr(winograd, "_late_schemes", lambda *_: [])
+    rule_out_direct(monkeypatch)
     model = convolution("2,20,31,33", [s.window for s in schemes], [s.stride for s in schemes])
     feeds = {"x": r(2, 20, 31, 33)}
     name = f"winograd F({schemes[0].size}x{schemes[1].size},"
     assert any(name in found for found in algorithms(compiled(model, feeds), feeds))
+
+
+@pytest.mark.parametrize(
+    ("down", "across", "shape", "depth"),
+    [
+        (Scheme(1, 3, 1), Scheme(4, 3, 1, late=32), "1,64,7,7", ()),
+        (Scheme(3, 3, 1), Scheme(5, 3, 1, late=16), "N,48,H,W", ()),
+        (Scheme(2, 3, 2), Scheme(4, 3, 2, late=32), "1,32,17,19", ()),
+        (Scheme(2, 5, 1), Scheme(3, 7, 2, late=16), "2,16,31,33", ()),
+        (Scheme(2, 3, 2), Scheme(2, 3, 1, late=16), "1,32,3,9,9", (3,)),
+    ],
+    ids=str,
+)
+def test_weights_that_are_transformed_late_agree(down, across, shape, depth, monkeypatch):
+    monkeypatch.setattr(winograd, "_late_schemes", lambda *_: [(down, across)])
+    monkeypatch.setattr(winograd, "_schemes_along", lambda *_: [])
+    monkeypatch.setattr(winograd, "_FEWEST_USES", 1)
+    rule_out_direct(monkeypatch)
+    feeds = {"x": r(*(int(size) if size.isdigit() else 13 for size in shape.split(",")))}
+    strides = [1] * len(depth) + [down.stride, across.stride]
+    model = convolution(shape, (*depth, down.window, across.window), strides, feeds["x"].shape[1])
+    assert any("late" in name for name in algorithms(compiled(model, feeds, 2), feeds))
 
 
 def test_it_is_chosen_for_a_large_map_unless_turned_off():

@@ -37,13 +37,18 @@ class Isa:
 
 @dataclass(frozen=True)
 class Machine:
-    """Cache sizes are in bytes; the first two levels belong to one core."""
+    """Cache sizes are in bytes; the first two levels belong to one core.
+
+    Rates are the bytes per cycle that one core can stream.
+    """
 
     isa: Isa
     threads: int
     l1: int = 32 << 10
     l2: int = 1 << 20
     l3: int = 16 << 20
+    l3_rate: int = 14
+    memory_rate: int = 7
 
 
 @dataclass(frozen=True)

@@ -37,12 +37,17 @@ MAX_EXACT_POINTS = max(_WHOLE_PAIRS)
 
 @dataclass(frozen=True)
 class Scheme:
-    """`size` outputs at a time, of a `window` that moves by `stride`."""
+    """`size` outputs at a time, of a `window` that moves by `stride`.
+
+    The weights of a `late` one are stored as they are, and the kernel transforms them, that many
+    input channels at a time.
+    """
 
     size: int
     window: int
     stride: int
     exact: bool = False
+    late: int = 0
 
     @cached_property
     def taps(self) -> int:
@@ -68,6 +73,11 @@ class Scheme:
         return (self.points - 1) * self.phases + self.last_phases
 
     @property
+    def stored(self) -> int:
+        """The weights that stand in memory for one window."""
+        return self.window if self.late else self.products
+
+    @property
     def multiple(self) -> int:
         """How many times too large its outputs are."""
         return int(transforms(self)[2][-1, -1])
@@ -77,6 +87,10 @@ class Scheme:
         return ceil_div(length, self.size * dilation) * dilation
 
     def weights(self) -> list[Matrix]:
+        """What turns the window into the stored weights, a group at a time."""
+        return [np.eye(self.window)] if self.late else self.factors()
+
+    def factors(self) -> list[Matrix]:
         """For each point: what turns the window into one factor per phase."""
         matrix, tap = transforms(self)[1], np.arange(self.window)
         of_phase = tap % self.stride == np.arange(self.phases)[:, None]

@@ -69,5 +69,12 @@ def _cache_sizes() -> dict[str, int]:
     return {f"l{level}": size for level, size in data_caches() if size and level <= 3}
 
 
+@cache
+def _rates() -> dict[str, int]:
+    """A core of Intel's servers has fewer misses under way, on a longer path, than others have."""
+    is_server = "avx512" in runnable_isas() and not llvm.get_host_cpu_name().startswith("znver")
+    return {"l3_rate": 9, "memory_rate": 5} if is_server else {}
+
+
 def host_machine(isa: Isa, threads: int) -> Machine:
-    return Machine(isa, threads, **_cache_sizes())
+    return Machine(isa, threads, **_cache_sizes(), **_rates())

@@ -70,6 +70,7 @@ class Candidates:
             setting,
             replace(self.problem, depth=spatial.depth, dot=spatial.dot),
             weights.key,
+            job.source.shape[-1],
             spatial.output.shape[1:-1],
             spatial.windows[-2:],
             (lambda schemes: True)

@@ -16,10 +16,10 @@ from netweld.program.dots import FMA, SPLIT, SPLIT_ROWS, Dot
 from netweld.program.kernels import Tile
 
 _LATENCY = 4
-# Bytes per cycle that one core can stream.
-_L2_RATE, L3_RATE, MEMORY_RATE = 28, 14, 7
+# Bytes per cycle that a core can stream from its own cache.
+_L2_RATE, MEMORY_RATE = 28, 7
 # Rows that need a pointer each are limited by the integer registers.
-_POINTER_ROWS, _MAX_ROWS = 8, 14
+_POINTER_ROWS, _MAX_ROWS = 8, 16
 _TASKS_PER_THREAD = 4
 _MAX_PREFETCHES = 12
 _FOLDING_REGISTERS = 4
@@ -98,7 +98,7 @@ def tile_cycles(
     for width, panels in _cover(blocks, tile.blocks):
         step_bytes = width * setting.lanes * dot.weight_bytes
         rate = math.inf if depth * step_bytes <= machine.l1 // 2 else _L2_RATE
-        rate = rate if depth * step_bytes <= machine.l2 * 3 // 4 else L3_RATE
+        rate = rate if depth * step_bytes <= machine.l2 * 3 // 4 else machine.l3_rate
         for height, count in _cover(rows, tile.rows):
             loads = (height / (setting.lanes if machine.isa.by_lane else 1) + width) / 2
             step = (
@@ -173,7 +173,8 @@ def _plan(setting: Setting, problem: Problem, staged: bool, tile: Tile) -> Plan:
     # A single tile reads its weights straight through, which the hardware follows by itself.
     streams = weight_bytes * 8 > rows * row_bytes and rows > tile.rows[0]
     prefetch = prefetch_lines(setting, tile, chunk, problem.rows, dot) if streams else 0
-    cycles = max(cycles, weight_bytes / MEMORY_RATE) + weight_bytes / MEMORY_RATE / 4
+    waiting = weight_bytes / machine.memory_rate
+    cycles = max(cycles, waiting) + waiting / 4
     if dot == SPLIT:
         cycles += rows * depth * _SPLITTING
     return Plan(cycles * outer, tile, chunk, heavy and dot != SPLIT, prefetch)

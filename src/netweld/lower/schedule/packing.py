@@ -46,7 +46,7 @@ def pack_winograd(
     layers = math.prod(filters.array.shape[3:]) // (down.window * across.window)
     setting.panel_widths[filters.key, schemes] = width
     layout = Layout(dot.weight, setting.lanes, width, dot.depth, schemes=schemes)
-    return _packed(setting, filters, layout, layers * down.products * across.products)
+    return _packed(setting, filters, layout, layers * down.products * across.stored)
 
 
 def pack_sliding(setting: Setting, filters: Filters) -> View:

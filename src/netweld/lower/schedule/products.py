@@ -8,7 +8,7 @@ from netweld.dims import Size, maximum, minimum, product
 from netweld.lower.op import Op, Scheduled, Work, scheduler
 from netweld.lower.schedule import integers
 from netweld.lower.schedule.candidates import Candidate, Candidates, direct_problem
-from netweld.lower.schedule.cost import MEMORY_RATE, Plan, Problem, plan_direct, prefetch_lines
+from netweld.lower.schedule.cost import Plan, Problem, plan_direct, prefetch_lines
 from netweld.lower.schedule.job import Product
 from netweld.lower.schedule.loops import schedule_loop
 from netweld.lower.schedule.packing import Filters, pack_direct, pack_winograd
@@ -38,7 +38,8 @@ def _cycles(setting: Setting, job: Product, modelled: float, weights: View) -> S
     if isinstance(job.flops, int):
         return round(modelled)
     work = job.flops // max(round(setting.typical(job.flops) / max(modelled, 1)), 1)
-    return maximum(work, product(weights.shape) * ITEM_BYTES[weights.dtype] // MEMORY_RATE)
+    weight_bytes = product(weights.shape) * ITEM_BYTES[weights.dtype]
+    return maximum(work, weight_bytes // setting.machine.memory_rate)
 
 
 def _is_large(setting: Setting, job: Product) -> bool:
@@ -112,6 +113,7 @@ def _winograd(setting: Setting, job: Product, choice: Choice) -> Scheduled:
         zero=job.zero,
     )
     name = f"F({down.size}x{across.size},{down.window}x{across.window})"
+    name += " late" if across.late else ""
     algorithm = f"winograd {name} {tile.rows[0]}x{tile.blocks[0]}{_instruction(job)}"
     cycles = _cycles(setting, job, choice.cycles(setting), kernel.weights)
     return Scheduled(kernel, algorithm, cycles, job.flops)

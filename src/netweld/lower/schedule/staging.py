@@ -142,7 +142,7 @@ def _plan(setting: Setting, job: Product, problem: cost.Problem, dot: Dot) -> St
     cycles += staging * math.prod(map(phases, windows))
     streams = weight_bytes * 8 > rows * cell_bytes and pixels > tile.rows[0]
     prefetch = cost.prefetch_lines(setting, tile, chunk, problem.rows, dot) if streams else 0
-    waiting = weight_bytes / cost.MEMORY_RATE
+    waiting = weight_bytes / setting.machine.memory_rate
     cycles = (max(cycles, waiting) + waiting / 4) * outer
     return Staging(cycles, tile, chunk, False, prefetch, dot=dot, cells=cells, places=places)
 

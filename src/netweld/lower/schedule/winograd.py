@@ -8,14 +8,13 @@ from functools import partial
 
 from netweld.dims import Size, product
 from netweld.lower.schedule.cost import (
-    L3_RATE,
-    MEMORY_RATE,
     Problem,
     share_of,
     tile_cycles,
     tiles,
 )
 from netweld.lower.schedule.setting import Setting
+from netweld.program.dots import FMA
 from netweld.program.kernels import Tile, Window
 from netweld.program.view import ITEM_BYTES
 from netweld.program.winograd import MAX_EXACT_POINTS, MAX_POINTS, Scheme
@@ -30,7 +29,7 @@ _MAX_OUTPUTS_IN_A_LINE = 4
 _MAX_PHASES = 2
 # Large weights that serve fewer transforms than this are not worth their memory.
 _FEWEST_USES = 8
-_PLANNED_IN_FULL = 3
+_PLANNED_IN_FULL = 4
 _BANDS = (1, 12, 18, 24, 36, 48, 64)
 # Bytes per cycle from the cache of another core.
 _REMOTE_RATE = 2.5
@@ -38,6 +37,9 @@ _REMOTE_RATE = 2.5
 _INPUT_TRANSFORM, _OUTPUT_TRANSFORM = 3.5, 3.0
 # Integers have no multiply-add, and are widened on the way in and divided on the way out.
 _EXACT_TRANSFORMS = 1.7
+# A late scheme: its runs of input channels, the floats of a run that the first-level cache holds
+# for each product, and the cycles to transform a vector of weights and to put a sum aside.
+_LATE_RUNS, _LATE_FLOATS, _WEIGHT_TRANSFORM, _SUM_ASIDE = (32, 16), 512, 2.0, 2.0
 
 
 def _schemes_along(window: Window, exact: bool) -> list[Scheme]:
@@ -48,6 +50,30 @@ def _schemes_along(window: Window, exact: bool) -> list[Scheme]:
         return [single]
     most = MAX_EXACT_POINTS if exact else MAX_POINTS
     return [replace(single, size=size) for size in range(2, most + 2 - single.taps)]
+
+
+def _late_schemes(
+    setting: Setting, direct: Problem, channels: Size, down: list[Scheme], across: list[Scheme]
+) -> Iterator[Schemes]:
+    """Worth a look where the weights overflow the core's cache."""
+    run = next((run for run in _LATE_RUNS if channels % run == 0), 0)
+    if not (down and run and direct.dot == FMA):
+        return
+    if _direct_bytes(setting, direct) * 4 > setting.machine.l2:
+        # Down the map, one output at a time keeps the weights as few as they are.
+        least = [replace(down[0], size=1)] if (down[0].window, down[0].stride) == (3, 1) else []
+        late = (replace(scheme, late=run) for scheme in across if scheme.size > 1)
+        yield from itertools.product([*least, *down], late)
+
+
+def _stored(schemes: Schemes) -> int:
+    return schemes[0].stored * schemes[1].stored
+
+
+def _late_cycles(schemes: Schemes, rows: int, bands: int) -> float:
+    """What lateness adds for each input channel and output block."""
+    run = schemes[1].late
+    return run and _products(schemes) * (bands * _WEIGHT_TRANSFORM + rows * _SUM_ASIDE / run)
 
 
 def _products(schemes: Schemes) -> int:
@@ -69,13 +95,20 @@ def _transforms(setting: Setting, problem: Problem, schemes: Schemes) -> tuple[f
     )
 
 
+def _overlapped(schemes: Schemes, arithmetic: float, traffic: float) -> float:
+    """Weights on their way from memory hold up those that come from the second-level cache."""
+    return max(arithmetic, traffic) + min(arithmetic, traffic) / (8 if schemes[1].late else 2)
+
+
 def _estimate(problem: Problem, schemes: Schemes, setting: Setting) -> float:
     rows, depth, blocks = map(setting.typical, (problem.rows, problem.depth, problem.blocks))
-    vectors = _products(schemes) * depth * blocks
-    arithmetic = vectors * rows * 0.55 * problem.dot.cost
-    traffic = vectors * setting.lanes * problem.dot.weight_bytes / MEMORY_RATE
-    overlapped = max(arithmetic, traffic) + min(arithmetic, traffic) / 4
-    return overlapped + rows * sum(_transforms(setting, problem, schemes))
+    arithmetic = _products(schemes) * rows * 0.55 * problem.dot.cost
+    arithmetic = (arithmetic + _late_cycles(schemes, rows, 1 + rows // _BANDS[-1])) * depth * blocks
+    weights = _stored(schemes) * depth * blocks * setting.lanes * problem.dot.weight_bytes
+    traffic = weights / setting.machine.memory_rate
+    return _overlapped(schemes, arithmetic, traffic) + rows * sum(
+        _transforms(setting, problem, schemes)
+    )
 
 
 @dataclass(frozen=True)
@@ -97,7 +130,7 @@ class Choice:
         down, across = self.schemes
         lanes, dot = _positions(self.schemes) * setting.lanes, self.problem.dot
         return (
-            _products(self.schemes) * depth * blocks * setting.lanes * dot.weight_bytes,
+            _stored(self.schemes) * depth * blocks * setting.lanes * dot.weight_bytes,
             lanes
             * dot.source_bytes
             * down.phases
@@ -119,14 +152,16 @@ class Choice:
         arithmetic = positions * tile_cycles(
             setting, self.tile, rows, mean_depth, blocks, problem.dot
         )
+        arithmetic += _late_cycles(self.schemes, rows, bands) * depth * blocks
         weights, inputs, products = self._bytes(setting)
-        traffic = weights / MEMORY_RATE
+        traffic = weights / machine.memory_rate
         if weights + band * (inputs + products) > machine.l2 * 3 // 4:
-            traffic += (
-                (bands - 1) * weights / (L3_RATE if weights < machine.l3 // 2 else MEMORY_RATE)
-            )
+            rate = machine.l3_rate if weights < machine.l3 // 2 else machine.memory_rate
+            traffic += (bands - 1) * weights / rate
         spilled = min(max(band * (inputs + products) / (machine.l2 / 2) - 1, 0), 1)
-        traffic += spilled * rows * (inputs * (panels + 1) + 2 * products * panels) / L3_RATE
+        traffic += (
+            spilled * rows * (inputs * (panels + 1) + 2 * products * panels) / machine.l3_rate
+        )
         into, out_of = _transforms(setting, problem, self.schemes)
         transforms = rows * (into + out_of)
         if bands % machine.threads:
@@ -141,7 +176,7 @@ class Choice:
             transforms += (machine.threads - 1) * min(band, rows) * (into + moved)
         busiest = math.ceil(outer * bands * panels / machine.threads) * min(band, rows)
         imbalance = min(busiest / (outer * rows * panels), 1) * machine.threads
-        cycles = max(arithmetic, traffic) + min(arithmetic, traffic) / 4 + transforms
+        cycles = _overlapped(self.schemes, arithmetic, traffic) + transforms
         return cycles * outer * (imbalance if machine.threads > 1 else 1)
 
 
@@ -162,21 +197,21 @@ def _choices(setting: Setting, problem: Problem, schemes: Schemes, work: Size) -
 
 
 def _growth(schemes: Schemes) -> float:
-    return _products(schemes) / (schemes[0].window * schemes[1].window)
+    return _stored(schemes) / (schemes[0].window * schemes[1].window)
+
+
+def _direct_bytes(setting: Setting, direct: Problem) -> int:
+    return setting.typical(direct.depth * direct.blocks) * setting.lanes * direct.dot.weight_bytes
 
 
 def _are_large(setting: Setting, direct: Problem, schemes: Schemes) -> bool:
-    direct_bytes = (
-        setting.typical(direct.depth * direct.blocks) * setting.lanes * direct.dot.weight_bytes
-    )
-    return direct_bytes * _growth(schemes) > setting.machine.l2 * 2
+    return _direct_bytes(setting, direct) * _growth(schemes) > setting.machine.l2 * 2
 
 
 def fewest_pixels(setting: Setting, direct: Problem, schemes: Schemes) -> int:
     """Below this many, reading the larger weights takes longer than the direct sum does."""
-    fewest = math.ceil(
-        _growth(schemes) * setting.lanes * direct.dot.weight_bytes / MEMORY_RATE * 1.5
-    )
+    vector_bytes = setting.lanes * direct.dot.weight_bytes
+    fewest = math.ceil(_growth(schemes) * vector_bytes / setting.machine.memory_rate * 1.5)
     return fewest if _are_large(setting, direct, schemes) else 0
 
 
@@ -184,6 +219,7 @@ def ranked_choices(
     setting: Setting,
     direct: Problem,
     key: object,
+    channels: Size,
     pixels: Sequence[Size],
     plane: Sequence[Window],
     is_allowed: Callable[[Schemes], bool],
@@ -192,7 +228,8 @@ def ranked_choices(
     *images, height, width = pixels
     problems = {}
     down, across = (_schemes_along(window, direct.dot.total != "float32") for window in plane)
-    for schemes in itertools.product(down, across):
+    late = _late_schemes(setting, direct, channels, down, across)
+    for schemes in itertools.chain(itertools.product(down, across), late):
         if not (1 < _positions(schemes) <= _MAX_POSITIONS and is_allowed(schemes)):
             continue
         if height == 1 and schemes[1].size > _MAX_OUTPUTS_IN_A_LINE:
@@ -206,6 +243,11 @@ def ranked_choices(
         rows = product([*images, *cells])
         if setting.typical(rows) < _FEWEST_USES and _are_large(setting, direct, schemes):
             continue
+        width_of_panel = setting.panel_widths.get((key, schemes))
+        if run := schemes[1].late:
+            width_of_panel = min(
+                _LATE_FLOATS // (run * setting.lanes), setting.typical(direct.blocks)
+            )
         problems[schemes] = replace(
             direct,
             rows=rows,
@@ -213,7 +255,7 @@ def ranked_choices(
             evenly_spaced=True,
             line=None,
             fold=1,
-            width=setting.panel_widths.get((key, schemes)),
+            width=width_of_panel,
         )
     known = (tuple(problems.items()), setting.length, *setting.expected.values())
     if known not in setting.memo:

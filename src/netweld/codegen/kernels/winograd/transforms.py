@@ -49,6 +49,16 @@ def transform_outputs(f: VectorCode, scheme: Scheme, vectors: Sequence[Value]) -
     ]
 
 
+def transform_weights(f: VectorCode, scheme: Scheme, taps: Sequence[Value]) -> list[Value]:
+    """In the order of points, then phases. Even taps come first, for a pair to share."""
+    order = sorted(range(len(taps)), key=lambda tap: tap // scheme.stride % 2)
+    return [
+        _combination(f, list(row[order]), [taps[tap] for tap in order])
+        for factors in scheme.factors()
+        for row in factors
+    ]
+
+
 def exact_quotient(f: VectorCode, total: Value, divisor: int) -> Value:
     """Of a multiple that may have wrapped round: an odd factor has an inverse modulo 2**32."""
     shift = (divisor & -divisor).bit_length() - 1

@@ -5,7 +5,6 @@ one matrix product per position follows, and then the output transform with the 
 """
 
 import itertools
-import math
 from functools import reduce
 
 from netweld.codegen.builder.code import unravel
@@ -17,52 +16,34 @@ from netweld.codegen.kernels.microkernel import (
     Panel,
     fetching_next,
     multiply,
-    per_line,
     vectors_per_line,
 )
 from netweld.codegen.kernels.reduce import neutral
-from netweld.codegen.kernels.transforms import exact_quotient, transform_inputs, transform_outputs
+from netweld.codegen.kernels.winograd.band import Band
+from netweld.codegen.kernels.winograd.late import LateProducts
+from netweld.codegen.kernels.winograd.transforms import (
+    exact_quotient,
+    transform_inputs,
+    transform_outputs,
+)
 from netweld.dims import ceil_div, product
 from netweld.program.kernels import Winograd
 from netweld.program.view import View
-from netweld.program.winograd import Scheme
 
 _CHANNELS = 5
 _FETCHES = 8
 
 
-class _Emitter:
+class _Emitter(Band):
     def __init__(self, f: Function, kernel: Winograd) -> None:
-        self.f, self.kernel, self.epilogue = f, kernel, Epilogue(kernel)
-        self.down, self.across = kernel.schemes
+        super().__init__(f, kernel)
+        self.epilogue = Epilogue(kernel)
         _, batch, depth, *plane, _ = kernel.output.shape
         self.grid = [batch, depth] + [
             scheme.cells(size, window.dilation)
             for size, scheme, window in zip(plane, kernel.schemes, kernel.windows[1:], strict=True)
         ]
-        channels = kernel.source.shape[-1]
-        assert isinstance(channels, int)
-        self.blocks = -(-channels // f.lanes)
-        # A vector of transformed inputs holds as many blocks as a step takes channels.
-        self.dot, self.dtype, self.joined = kernel.dot, kernel.dot.source, kernel.dot.depth
-        self.steps, self.vectors = -(-channels // self.joined), -(-self.blocks // self.joined)
-        # What one product sums over, besides the channels: depth taps and phases.
-        self.layers = (kernel.windows[0].size, self.down.phases, self.across.phases)
-        positions = self.down.points * self.across.points
-        # Odd numbers of cache lines keep rows and positions in different cache sets.
-        self.row_step = _odd_lines(math.prod(self.layers) * self.depth, self.dtype)
-        self.position_step = _odd_lines(kernel.longest_band * self.row_step, self.dtype)
-        self.product_step = (positions | 1) * f.lanes
-        self.transformed = f.scratch(positions * self.position_step, self.dtype)
         self.corners = f.scratch(kernel.longest_band * 4, "int64")
-        self.products = f.scratch(kernel.longest_band * kernel.tile.blocks[0] * self.product_step)
-
-    @property
-    def depth(self) -> int:
-        return self.vectors * self.joined * self.f.lanes
-
-    def layer_start(self, tap: Int, row_phase: Int, column_phase: Int) -> Int:
-        return ((tap * self.layers[1] + row_phase) * self.layers[2] + column_phase) * self.depth
 
     def emit(self) -> None:
         f, kernel = self.f, self.kernel
@@ -82,6 +63,9 @@ class _Emitter:
                     self.transform_input(group, number - first, [tap, *phase], block, place)
             first_block, last_block = f.chunk(panel, kernel.tile.blocks[0], blocks)
             for block, width in f.pieces(first_block, last_block, kernel.tile.blocks):
+                if self.across.late:
+                    LateProducts(self, last - first, width).emit(group, block)
+                    continue
                 for y, x in f.ranges([(0, self.down.points), (0, self.across.points)]):
                     if kernel.is_large:
                         position = y * self.across.points + x
@@ -196,6 +180,8 @@ class _Emitter:
             for y, vector in enumerate(transform_inputs(f, self.down, column_vectors)):
                 place = (y * self.across.points + x) * self.position_step
                 f.store(f.advance(to, place, self.dtype), vector)
+                # Stores that miss the cache wait for each other, so the next one's lines come now.
+                f.prefetch(f.advance(to, place + self.row_step, self.dtype), 1, write=True)
 
     def read(self, starts: list[Value], column: Int) -> Value:
         f, source, zero = self.f, self.kernel.source, self.kernel.zero
@@ -211,12 +197,6 @@ class _Emitter:
             return f.select(inside, vector, 0)
         return f.reinterpreted(f.select(inside, f.reinterpreted(vector, "int32"), 0), self.dtype)
 
-    def phases_at(self, scheme: Scheme, point: Int) -> Int:
-        if scheme.last_phases == scheme.phases:
-            return scheme.phases
-        is_finite = self.f.less(point, scheme.points - 1)
-        return self.f.choose(is_finite, scheme.phases, scheme.last_phases)
-
     def multiply(
         self, group: Int, y: Int, x: Int, row: Int, height: int, block: Int, width: int
     ) -> None:
@@ -226,33 +206,30 @@ class _Emitter:
         vector = f.lanes * self.dot.depth
         per_product = taps * self.steps * vector
         earlier = y * (down.phases * across.products) + tall * (x * across.phases)
-        start = f.advance(
-            f.address(kernel.weights, Point([group], None)),
-            (block * (down.products * across.products) + earlier * width) * per_product,
-            self.dot.weight,
+        start = self.weights(
+            group, (block * (down.products * across.products) + earlier * width) * per_product
         )
         steps = tall * wide * (taps * self.steps)
         panel = Panel(start, width * vector, vector, dot=self.dot)
         panel = fetching_next(f, panel, steps, kernel.prefetch, kernel.tile.rows[0], row, height)
         sums = [f.filled(0, self.dot.total)] * (height * width)
-        first = f.advance(
-            self.transformed, position * self.position_step + row * self.row_step, self.dtype
-        )
         for tap, i, j in f.ranges([(0, taps), (0, tall), (0, wide)], sums):
-            layer = f.advance(first, self.layer_start(tap, i, j), self.dtype)
-            rows = [f.advance(layer, n * self.row_step, self.dtype) for n in range(height)]
+            rows = self.tile_inputs(position, row, height, self.layer_start(tap, i, j))
             number = (tap * tall + i) * wide + j
             multiply(f, sums, rows, self.dot.depth, panel, number * self.steps, self.steps)
-        for n, total in enumerate(sums):
-            i, j = divmod(n, width)
-            place = (j * kernel.longest_band + row + i) * self.product_step + position * f.lanes
-            f.store(f.advance(self.products, place), total)
+        places = self.tile_products(position, row, height, width)
+        for place, total in zip(places, sums, strict=True):
+            f.store(place, total)
 
     def transform_output(self, group: Int, number: Int, block: Int, place: Int) -> None:
         f, kernel, down, across = self.f, self.kernel, self.down, self.across
         image, depth, top, left = self.noted_corner(number)
         start = f.advance(self.products, place)
         count = f.lanes_left(kernel.output.shape[-1], block)
+
+        # A column past the edge goes where the first one does, which is written after it.
+        xs = [left + x * kernel.windows[2].dilation for x in range(across.size)]
+        xs = [f.choose(x == 0 or self.is_inside(4, at, x), at, left) for x, at in enumerate(xs)]
 
         def slot(y: Int, x: Int) -> Value:
             return f.advance(start, (y * across.points + x) * f.lanes)
@@ -262,17 +239,19 @@ class _Emitter:
 
         def store_row(y: Int, vectors: list[Value]) -> None:
             row = top + y * kernel.windows[1].dilation
-            with f.when(self.is_inside(3, row, y if isinstance(y, int) else down.size - 1)):
-                for x, vector in enumerate(transform_outputs(f, across, vectors)):
-                    column = left + x * kernel.windows[2].dilation
-                    with f.when(self.is_inside(4, column, x)):
-                        point = Point([group, image, depth, row, column, block], _CHANNELS, count)
-                        sums = exact_quotient(f, vector, down.multiple * across.multiple)
-                        value = f.splat(self.epilogue.at(f, point, [sums]))
-                        if kernel.keeps_output:
-                            f.write(kernel.output, point, value)
-                        if kernel.pooled:
-                            f.store(slot(y, x), value)
+            inside = self.is_inside(3, row, y if isinstance(y, int) else down.size - 1)
+            with f.when(f.every([inside, self.is_inside(4, left, 0)])):
+                points = [Point([group, image, depth, row, x, block], _CHANNELS, count) for x in xs]
+                sums = [
+                    exact_quotient(f, vector, down.multiple * across.multiple)
+                    for vector in transform_outputs(f, across, vectors)
+                ]
+                values = list(self.epilogue.at_each(f, points, sums))
+                for x in reversed(range(across.size)):
+                    if kernel.keeps_output:
+                        f.write(kernel.output, points[x], values[x])
+                    if kernel.pooled:
+                        f.store(slot(y, x), f.splat(values[x]))
 
         columns = [
             transform_outputs(f, down, [total(y, x) for y in range(down.points)])
@@ -303,10 +282,6 @@ class _Emitter:
         rest = size % (self.kernel.schemes[axis - 3].size * dilation)
         always = rest == 0 or (isinstance(rest, int) and (step + 1) * dilation <= rest)
         return always or self.f.less(coordinate, self.f.size(size))
-
-
-def _odd_lines(count: int, dtype: str) -> int:
-    return (-(-count // per_line(dtype)) | 1) * per_line(dtype)
 
 
 def emit_winograd(f: Function, kernel: Winograd) -> None:
