@@ -18,7 +18,7 @@ Emitter = Callable[..., Value]
 _SHORT_TERMS = 12
 # The bounds and the zero point of a final quantization, which cost next to nothing.
 _CODING_TERMS = 4
-_POLYNOMIALS = ("exp", "log", "erf", "tanh", "uniform", "normal")
+_POLYNOMIALS = ("exp", "log", "erf", "tanh", "sigmoid", "uniform", "normal")
 
 
 def _instruction(on_floats: str, on_integers: str) -> Emitter:
@@ -141,6 +141,7 @@ OPERATIONS: dict[str, Emitter] = {
     **{
         f"a{name}": _from_libm(f"a{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
     },
+    "sigmoid": transcendental.sigmoid,
     # Of a position and a key.
     "uniform": random.uniform,
     "normal": random.normal,

@@ -1,4 +1,4 @@
-"""exp, log, erf, tanh, sin and cos as vector arithmetic: LLVM's own become scalar library calls.
+"""exp, log, erf, tanh and others as vector arithmetic: LLVM's own become scalar library calls.
 
 The coefficients are minimax fits of relative error, or Taylor's. NaN passes through every function.
 """
@@ -56,6 +56,17 @@ def exp(f: VectorCode, x: Value) -> Value:
     power = f.sub(rounded, _ROUNDER)
     rest = f.fma(power, -_LN2_LOW, f.fma(power, -_LN2_HIGH, x))
     return _times_power_of_two(f, polynomial(f, _EXP, rest), power, rounded)
+
+
+def sigmoid(f: VectorCode, x: Value) -> Value:
+    """Beside 1, an exponential need not be denormal, so one shift makes its power of two."""
+    x = f.at_most(f.at_least(x, -89.0), 20.0)
+    rounded = f.fma(x, -1 / math.log(2), _ROUNDER + 127)
+    power = f.sub(rounded, _ROUNDER + 127)
+    rest = f.fma(power, _LN2_LOW, f.fma(power, _LN2_HIGH, x))
+    scale = f.convert("bitcast", f.op("shl", f.convert("bitcast", rounded, "int32"), 23), "float32")
+    mirrored = [coefficient * (-1) ** n for n, coefficient in enumerate(_EXP)]
+    return f.div(1.0, f.fma(polynomial(f, mirrored, rest), scale, 1.0))
 
 
 def log(f: VectorCode, x: Value) -> Value:

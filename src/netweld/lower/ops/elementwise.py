@@ -67,7 +67,7 @@ def _clamped(x: Expr, low: Operand, high: Operand) -> Expr:
 
 
 def sigmoid(x: Expr) -> Expr:
-    return x.like(1) / ((-x).apply("exp") + 1)
+    return x.apply("sigmoid") if x.dtype == "float32" else x.like(1) / ((-x).apply("exp") + 1)
 
 
 def log1p(x: Expr) -> Expr:
