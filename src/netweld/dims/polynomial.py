@@ -6,6 +6,7 @@ import itertools
 import operator
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any, Literal, Self, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -20,6 +21,8 @@ _interning = forks.Lock()
 _atoms: WeakValueDictionary[tuple[Kind, tuple[Any, ...]], Atom] = WeakValueDictionary()
 _polynomials: WeakValueDictionary[tuple[Term, ...], Polynomial] = WeakValueDictionary()
 _serials = itertools.count()
+# A model's layers ask for the same few sums and products again and again.
+_REMEMBERED = 4096
 
 
 class Atom:
@@ -94,12 +97,8 @@ class Polynomial:
         return found
 
     def _sum(self, left: int | Self, right: int | Self, sign: int) -> int | Self:
-        if right == 0:
-            return left
-        terms = dict(terms_of(left))
-        for monomial, factor in terms_of(right):
-            terms[monomial] = terms.get(monomial, 0) + sign * factor
-        return self.from_terms(terms)
+        total: int | Self = left if right == 0 else _sum(type(self), left, right, sign)
+        return total
 
     def __add__(self, other: int | Self) -> int | Self:
         return self._sum(self, other, 1)
@@ -117,20 +116,32 @@ class Polynomial:
         return self._sum(0, self, -1)
 
     def __mul__(self, other: int | Self) -> int | Self:
-        if other == 1:
-            return self
-        terms: dict[Monomial, int] = {}
-        for right, right_factor in terms_of(other):
-            for left, left_factor in self.terms:
-                monomial = merge(left, right)
-                terms[monomial] = terms.get(monomial, 0) + left_factor * right_factor
-        return self.from_terms(terms)
+        total: int | Self = self if other == 1 else _product(self, other)
+        return total
 
     def __rmul__(self, other: int) -> int | Self:
         return self * other
 
 
 Formula: TypeAlias = int | Polynomial
+
+
+@lru_cache(maxsize=_REMEMBERED, typed=True)
+def _sum(kind: type[Polynomial], left: Formula, right: Formula, sign: int) -> Any:
+    terms = dict(terms_of(left))
+    for monomial, factor in terms_of(right):
+        terms[monomial] = terms.get(monomial, 0) + sign * factor
+    return kind.from_terms(terms)
+
+
+@lru_cache(maxsize=_REMEMBERED, typed=True)
+def _product(first: Polynomial, second: Formula) -> Any:
+    terms: dict[Monomial, int] = {}
+    for right, right_factor in terms_of(second):
+        for left, left_factor in first.terms:
+            monomial = merge(left, right)
+            terms[monomial] = terms.get(monomial, 0) + left_factor * right_factor
+    return first.from_terms(terms)
 
 
 def _leaves(item: Any) -> Iterator[Any]:

@@ -1,7 +1,7 @@
 """Native work between lowering and scheduling: it may still take in its neighbours."""
 
 from dataclasses import dataclass
-from functools import singledispatch
+from functools import cached_property, singledispatch
 from typing import Annotated, TypeAlias
 
 from netweld.dims import Size
@@ -19,7 +19,7 @@ from netweld.program.program import (
     Swap,
     nested,
 )
-from netweld.program.roles import Role, accesses
+from netweld.program.roles import Access, Role, accesses
 from netweld.program.view import View
 
 
@@ -62,6 +62,10 @@ class Op:
     work: Work | None = None
     vector_axis: int | None = None
 
+    @cached_property
+    def touched(self) -> list[Access]:
+        return accesses(self)
+
 
 Item: TypeAlias = "Op | Guard | Reserve | Simple | Branch[Item] | Loop[Item]"
 
@@ -78,7 +82,7 @@ def scheduled(op: Op, setting: Setting) -> list[Scheduled]:
 
 def _touched(item: Item, *, writes: bool) -> set[int]:
     if isinstance(item, Op):
-        return {access.view.buffer for access in accesses(item) if access.writes == writes}
+        return {access.view.buffer for access in item.touched if access.writes == writes}
     if isinstance(item, HostStep):
         return {port.buffer for port in (item.outputs if writes else item.inputs) if port}
     if isinstance(item, Measure) and not writes:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from netweld.dims import Size
 from netweld.program.view import View
@@ -60,6 +61,10 @@ class Expr:
 
     def terms(self) -> list["Expr"]:
         """Every distinct subexpression, operands first."""
+        return [*self._operands, self] if self.args else [self]
+
+    @cached_property
+    def _operands(self) -> list["Expr"]:
         ordered: dict[Expr, None] = {}
         pending = [self]
         while pending:
@@ -68,7 +73,7 @@ class Expr:
                 pending.extend(reversed(missing))
             else:
                 ordered[pending.pop()] = None
-        return list(ordered)
+        return list(ordered)[:-1]
 
     def form(self) -> Hashable:
         """Equal for expressions that compute the same in the same way."""
@@ -84,8 +89,13 @@ class Expr:
     def rewritten(self, change: Callable[["Expr"], "Expr"]) -> "Expr":
         done: dict[Expr, Expr] = {}
         for term in self.terms():
-            args = tuple(done[arg] for arg in term.args)
-            done[term] = change(replace(term, args=args) if args != term.args else term)
+            args = tuple([done[arg] for arg in term.args])
+            new = (
+                term
+                if args == term.args
+                else Expr(term.op, term.dtype, args, term.view, term.number)
+            )
+            done[term] = change(new)
         return done[self]
 
     def unfused(self) -> "Expr":

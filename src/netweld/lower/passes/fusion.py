@@ -79,7 +79,9 @@ class _Fusion:
     def candidates(self, place: int) -> list[tuple[int, View]]:
         """Producers that the formula reads through one view only, the latest first."""
         uses: dict[int, set[View | None]] = defaultdict(set)
-        for term in self.op(place).formula.terms():
+        terms = self.op(place).formula.terms()
+        # Simplifying shortens a formula by a few terms only, so a far longer one takes in nothing.
+        for term in terms if len(terms) <= 2 * _MAX_TERMS else ():
             if term.view is not None:
                 uses[term.view.buffer].add(term.view if term.op == "load" else None)
         found = [

@@ -14,7 +14,7 @@ from netweld.lower.schedule.job import Product
 from netweld.lower.schedule.packing import Filters
 from netweld.lower.schedule.setting import Setting
 from netweld.lower.schedule.staging import stagings, with_pointers
-from netweld.lower.schedule.winograd import Choice, fewest_pixels, ranked_choices, varied
+from netweld.lower.schedule.winograd import Choice, Ranking, fewest_pixels, ranked_choices, varied
 from netweld.program.kernels import Window
 from netweld.program.view import ITEM_BYTES, View
 
@@ -60,11 +60,11 @@ class Candidates:
         epilogue = len(job.formula.terms()), self._staged
         return self.problem, shapes, job.windows, epilogue, self.setting.winograd
 
-    def _winograd(self, setting: Setting) -> list[Choice]:
+    def _winograd(self, setting: Setting) -> Ranking | None:
         job, weights = self.job, self.job.weights
         is_blocked = job.source.blocked == job.source.rank - 1 and len(job.windows) <= 4
         if not (setting.winograd and isinstance(weights, Filters) and is_blocked and job.taps > 1):
-            return []
+            return None
         spatial = self.spatial
         return ranked_choices(
             setting,
@@ -78,6 +78,10 @@ class Candidates:
             else integers.usable_schemes(setting, weights),
         )
 
+    @cached_property
+    def _ranking(self) -> Ranking | None:
+        return self._winograd(self.setting)
+
     def cycles(self, candidate: Candidate) -> float:
         if isinstance(candidate, Plan):
             return candidate.cycles
@@ -86,7 +90,7 @@ class Candidates:
     def __iter__(self) -> Iterator[Candidate]:
         """After each algorithm's best come variations: first of the better one, then in turns."""
         direct = chain(self._plans, other_plans(self.setting, self.problem, self._staged))
-        winograd = varied(self._winograd(self.setting))
+        winograd = varied(self._ranking)
         best = next(winograd, None)
         if best is None:
             yield from direct
@@ -111,10 +115,10 @@ class Candidates:
             family[fewest_pixels(setting, problem, usual.schemes)] = setting, usual
             costs = usual.cycles
         large = setting.enlarged(pixels)
-        for best in self._winograd(large)[:1] if self._winograd(setting) else ():
-            if large.mean(pixels, best.cycles) * _WORTH_A_KERNEL < large.mean(pixels, costs):
-                halfway = math.isqrt(setting.typical(pixels) * large.typical(pixels))
-                family[max(halfway, *family, 0) + 1] = large, best
+        ranking = self._winograd(large) if self._ranking and self._ranking.best else None
+        if best := ranking and ranking.best_below(large.mean(pixels, costs) / _WORTH_A_KERNEL):
+            halfway = math.isqrt(setting.typical(pixels) * large.typical(pixels))
+            family[max(halfway, *family, 0) + 1] = large, best
         if 0 in family:
             return family
         plan = usual if isinstance(usual, Plan) else self.direct

@@ -7,7 +7,7 @@ for any recent core: two vector multiply-adds and two loads per cycle, four cycl
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 
 from netweld.dims import Size, ceil_div, maximum
 from netweld.lower.schedule.setting import Setting
@@ -64,10 +64,13 @@ def finishing(size: int, total: Size) -> tuple[int, ...]:
     return tuple(dict.fromkeys((size, math.ceil(math.sqrt(size)), 1)))
 
 
-def _cover(total: int, sizes: tuple[int, ...]) -> Iterator[tuple[int, int]]:
+@lru_cache(maxsize=4096)
+def _cover(total: int, sizes: tuple[int, ...]) -> list[tuple[int, int]]:
+    counts = []
     for size in sizes:
         count, total = divmod(total, size)
-        yield size, count
+        counts += [(size, count)] if count else []
+    return counts
 
 
 def tiles(setting: Setting, problem: Problem) -> Iterator[Tile]:
@@ -129,6 +132,10 @@ def _arithmetic(setting: Setting, problem: Problem, tile: Tile) -> float:
 
 
 def plan_direct(setting: Setting, problem: Problem, staged: bool = False) -> Plan:
+    return setting.remembered(_best_plan, problem, staged)
+
+
+def _best_plan(setting: Setting, problem: Problem, staged: bool) -> Plan:
     tile = min(tiles(setting, problem), key=partial(_arithmetic, setting, problem))
     return _plan(setting, problem, staged, tile)
 

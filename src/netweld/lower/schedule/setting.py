@@ -1,14 +1,16 @@
 """What scheduling decides from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import Any, TypeVar, cast
 
 from netweld.dims import Size, evaluate, symbols
 from netweld.lower.schedule.choices import Choices
 from netweld.lower.tensors.memory import Memory
 from netweld.program.machine import Machine
+
+Answer = TypeVar("Answer")
 
 TYPICAL_LENGTH = 256
 # Averaging over several keeps a schedule from suiting only one.
@@ -17,7 +19,8 @@ _LARGE_BATCH = 8
 
 
 @lru_cache(maxsize=4096)
-def _value(size: Size, expected: tuple[tuple[str, int], ...], length: int) -> int:
+def _value(size: Size, sizes: tuple[int, tuple[tuple[str, int], ...]]) -> int:
+    length, expected = sizes
     return max(evaluate(size, dict.fromkeys(symbols(size), length) | dict(expected)), 1)
 
 
@@ -40,12 +43,27 @@ class Setting:
     def lanes(self) -> int:
         return self.machine.isa.lanes
 
+    @cached_property
+    def sizes(self) -> tuple[int, tuple[tuple[str, int], ...]]:
+        """What it takes symbols to be, as a key."""
+        return self.length, tuple(self.expected.items())
+
+    def remembered(self, work_out: Callable[..., Answer], *question: Hashable) -> Answer:
+        """`work_out(self, *question)`, once for equal layers."""
+        key = work_out, self.sizes, question
+        if (answer := self.memo.get(key)) is None:
+            answer = self.memo[key] = work_out(self, *question)
+        return cast(Answer, answer)
+
     def typical(self, size: Size) -> int:
         if isinstance(size, int):
-            return max(size, 1)
-        return _value(size, tuple(self.expected.items()), self.length)
+            return size if size > 1 else 1
+        return _value(size, self.sizes)
 
     def likely(self) -> list["Setting"]:
+        return self.remembered(Setting._likely)
+
+    def _likely(self) -> list["Setting"]:
         return [replace(self, length=self.length * n // TYPICAL_LENGTH) for n in _LENGTHS]
 
     def mean(self, work: Size, cycles: Callable[["Setting"], float]) -> float:

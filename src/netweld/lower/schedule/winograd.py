@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, cached_property, partial
 
 from netweld.dims import Size, product
 from netweld.lower.schedule.cost import (
@@ -42,6 +42,7 @@ _EXACT_TRANSFORMS = 1.7
 _LATE_RUNS, _LATE_FLOATS, _WEIGHT_TRANSFORM, _SUM_ASIDE = (32, 16), 512, 2.0, 2.0
 
 
+@cache
 def _schemes_along(window: Window, exact: bool) -> list[Scheme]:
     single = Scheme(1, window.size, window.stride, exact)
     if single.phases > _MAX_PHASES or (window.stride > 1 and window.dilation > 1):
@@ -142,19 +143,25 @@ class Choice:
     def has_large_weights(self, setting: Setting) -> bool:
         return self._bytes(setting)[0] > setting.machine.l2 // 4
 
-    def cycles(self, setting: Setting) -> float:
+    def cycles(self, setting: Setting, *, is_ideal: bool = False) -> float:
+        """No band takes fewer than an ideal one, which reads the weights once and stays cached."""
         machine, problem, positions = setting.machine, self.problem, _positions(self.schemes)
         outer, rows, depth, blocks = map(
             setting.typical, (problem.outer, problem.rows, problem.depth, problem.blocks)
         )
         band, panels = setting.typical(self.band(rows)), math.ceil(blocks / self.tile.blocks[0])
-        mean_depth, bands = _products(self.schemes) * depth // positions, math.ceil(rows / band)
+        mean_depth = _products(self.schemes) * depth // positions
+        bands = math.ceil(rows / (self.most if is_ideal else band))
         arithmetic = positions * tile_cycles(
             setting, self.tile, rows, mean_depth, blocks, problem.dot
         )
         arithmetic += _late_cycles(self.schemes, rows, bands) * depth * blocks
         weights, inputs, products = self._bytes(setting)
         traffic = weights / machine.memory_rate
+        into, out_of = _transforms(setting, problem, self.schemes)
+        transforms = rows * (into + out_of)
+        if is_ideal:
+            return (_overlapped(self.schemes, arithmetic, traffic) + transforms) * outer
         if weights + band * (inputs + products) > machine.l2 * 3 // 4:
             rate = machine.l3_rate if weights < machine.l3 // 2 else machine.memory_rate
             traffic += (bands - 1) * weights / rate
@@ -162,8 +169,6 @@ class Choice:
         traffic += (
             spilled * rows * (inputs * (panels + 1) + 2 * products * panels) / machine.l3_rate
         )
-        into, out_of = _transforms(setting, problem, self.schemes)
-        transforms = rows * (into + out_of)
         if bands % machine.threads:
             # Threads that share a band each transform its input, which another core wrote.
             outputs = self.schemes[0].size * self.schemes[1].size
@@ -180,7 +185,11 @@ class Choice:
         return cycles * outer * (imbalance if machine.threads > 1 else 1)
 
 
-def _choices(setting: Setting, problem: Problem, schemes: Schemes, work: Size) -> Iterator[Choice]:
+def _choices(
+    setting: Setting, problem: Problem, schemes: Schemes, work: Size
+) -> Iterator[list[Choice]]:
+    """For each tile, its bands. The longest is last."""
+
     def arithmetic(tile: Tile) -> float:
         def cycles(at: Setting) -> float:
             rows, depth, blocks = map(at.typical, (problem.rows, problem.depth, problem.blocks))
@@ -191,9 +200,44 @@ def _choices(setting: Setting, problem: Problem, schemes: Schemes, work: Size) -
     by_width = itertools.groupby(tiles(setting, problem), lambda tile: tile.blocks)
     for tile in (min(alike, key=arithmetic) for _, alike in by_width):
         height = tile.rows[0]
-        for most in sorted({math.ceil(most / height) * height for most in _BANDS}):
-            for sharers in sorted({1, setting.machine.threads}):
-                yield Choice(problem, schemes, tile, most, sharers)
+        yield [
+            Choice(problem, schemes, tile, most, sharers)
+            for most in sorted({math.ceil(most / height) * height for most in _BANDS})
+            for sharers in sorted({1, setting.machine.threads})
+        ]
+
+
+class Ranking:
+    """The choices for a layer. Only tuning needs more than the best."""
+
+    def __init__(
+        self, setting: Setting, work: Size, problems: tuple[tuple[Schemes, Problem], ...]
+    ) -> None:
+        self._mean = partial(setting.mean, work)
+        likely = sorted(problems, key=lambda p: self._mean(partial(_estimate, p[1], p[0])))
+        self._by_tile = [
+            bands
+            for schemes, problem in likely[:_PLANNED_IN_FULL]
+            for bands in _choices(setting, problem, schemes, work)
+        ]
+
+    @cached_property
+    def best(self) -> Choice | None:
+        return self.best_below(math.inf)
+
+    def best_below(self, least: float) -> Choice | None:
+        """A tile that could not win with an ideal band is not tried with real ones."""
+        ideal = (self._mean(partial(bands[-1].cycles, is_ideal=True)) for bands in self._by_tile)
+        best = None
+        for bound, bands in sorted(zip(ideal, self._by_tile, strict=True), key=lambda p: p[0]):
+            for choice in bands if bound < least else ():
+                if (cycles := self._mean(choice.cycles)) < least:
+                    best, least = choice, cycles
+        return best
+
+    def in_order(self) -> list[Choice]:
+        choices = itertools.chain.from_iterable(self._by_tile)
+        return sorted(choices, key=lambda each: (each is not self.best, self._mean(each.cycles)))
 
 
 def _growth(schemes: Schemes) -> float:
@@ -223,8 +267,8 @@ def ranked_choices(
     pixels: Sequence[Size],
     plane: Sequence[Window],
     is_allowed: Callable[[Schemes], bool],
-) -> list[Choice]:
-    """The best first, for the last two of the axes of `pixels`. `key` names the weights."""
+) -> Ranking:
+    """For the last two of the axes of `pixels`. `key` names the weights."""
     *images, height, width = pixels
     problems = {}
     down, across = (_schemes_along(window, direct.dot.total != "float32") for window in plane)
@@ -257,29 +301,15 @@ def ranked_choices(
             fold=1,
             width=width_of_panel,
         )
-    known = (tuple(problems.items()), setting.length, *setting.expected.values())
-    if known not in setting.memo:
-        likely = sorted(
-            problems, key=lambda s: setting.mean(direct.rows, partial(_estimate, problems[s], s))
-        )
-        setting.memo[known] = sorted(
-            (
-                c
-                for s in likely[:_PLANNED_IN_FULL]
-                for c in _choices(setting, problems[s], s, direct.rows)
-            ),
-            key=lambda choice: setting.mean(direct.rows, choice.cycles),
-        )
-    ranked: list[Choice] = setting.memo[known]
-    return ranked
+    return setting.remembered(Ranking, direct.rows, tuple(problems.items()))
 
 
-def varied(ranked: Sequence[Choice]) -> Iterator[Choice]:
+def varied(ranking: Ranking | None) -> Iterator[Choice]:
     """The best, then in turns the best with other schemes, another tile and another band."""
-    if not ranked:
+    if not (ranking and (best := ranking.best)):
         return
-    best = ranked[0]
     yield best
+    ranked = ranking.in_order()
     alike = [choice for choice in ranked if choice.schemes == best.schemes]
     turns = itertools.zip_longest(
         _first_of_each(ranked, lambda choice: choice.schemes),
