@@ -9,14 +9,19 @@ from onnx.backend.test.case.node import collect_testcases
 
 import netweld
 from netweld.lower.manual import native_ops
+from netweld.lower.nodes.context import STORAGE
+from netweld.lower.nodes.doubles import ON_DOUBLES
 
-TYPES = {np.dtype(name) for name in ("float32", "int32", "int64", "bool")}
+TYPES = {np.dtype(dtype.numpy()) for dtype in STORAGE}
 # ONNX Runtime gives another answer than this test.
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 BEYOND_THE_LIMITS = [
     "test_attention_local_window_gqa_rank4_mask",
     "test_batchnorm_example_training_mode",
     "test_batchnorm_epsilon_training_mode",
+    "test_dequantizelinear_blocked",
+    "test_quantizelinear_blocked_asymmetric",
+    "test_quantizelinear_blocked_symmetric",
     "test_scatter_elements_mean",
     "test_scatter_elements_mean_integer",
     "test_scatternd_mean",
@@ -97,7 +102,8 @@ def test_native_ops_stay_out_of_numpy_within_the_limits_that_the_manual_states()
     limits, departures = native_ops(), {}
     for case in node_cases().values():
         node, *others = case.model.graph.node
-        if not others and node.op_type in limits:
+        has_doubles = any(unpacked(v).dtype == float for side in case.data_sets[0] for v in side)
+        if not others and node.op_type in (ON_DOUBLES if has_doubles else limits):
             verdict, numpy_ops = outcome(case.name, frozenset(node.input[1:]) - {node.input[0]})
             if verdict != "right" or numpy_ops:
                 departures[case.name] = verdict

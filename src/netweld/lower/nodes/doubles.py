@@ -14,7 +14,7 @@ _COMPUTING = """
     Abs Add Ceil Clip Cos Div Equal Exp Floor Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual
     Log Max Min Mod Mul Neg Pow Reciprocal Relu Round Sign Sin Sqrt Sub Sum Tanh
 """
-_REDUCING = "ArgMax ArgMin CumSum ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum"
+_REDUCING = "ArgMax ArgMin CumProd CumSum ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum"
 ON_DOUBLES = frozenset(f"{_MOVING} {_COMPUTING} {_REDUCING}".split())
 
 

@@ -24,6 +24,7 @@ _FLOATS = ("float32", "float64")
 NUMBERS = (*_FLOATS, "int32", "int64")
 _ORDERED = (*NUMBERS, "int8", "uint8")
 _INTEGERS = _ORDERED[len(_FLOATS) :]
+_NARROW = {"int8", "uint8", "int16", "uint16"}
 _ANY = (*_ORDERED, "bool")
 
 
@@ -46,8 +47,20 @@ def formula(op_type: str, dtypes: tuple[str, ...], build: Build, unless: str = "
     @lowers(op_type, unless=unless)
     def lower(context: Context, node: ir.Node) -> None:
         found = {context.dtype(value) for value in node.inputs if value}
-        need(len(found) == 1 and found <= set(dtypes))
-        define_formula(context, node, build)
+        is_native = found <= set(dtypes)
+        need(len(found) == 1 and (is_native or ("int32" in dtypes and found <= _NARROW)))
+        define_formula(context, node, build if is_native else through_int32(build))
+
+
+def through_int32(build: Build) -> Build:
+    """For narrow integers, whose results then wrap as they should."""
+
+    def widened(node: ir.Node, *operands: Expr) -> Expr:
+        dtype = operands[0].dtype
+        wide = build(node, *(x.cast("int32") if dtype in _NARROW else x for x in operands))
+        return wide if wide.dtype == "bool" else wide.cast(dtype)
+
+    return widened
 
 
 def _applying(op: str) -> Build:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from netweld.graph.query import attribute, constant_array
 from netweld.lower.nodes.context import Context, need
 from netweld.lower.nodes.registry import lowers
-from netweld.lower.ops.elementwise import NUMBERS, define_formula
+from netweld.lower.ops.elementwise import define_formula, through_int32
 from netweld.program.expression import Expr, where
 
 _MAX_UNROLLED_EXPONENT = 64
@@ -67,8 +67,8 @@ def _modulo(node: ir.Node, a: Expr, b: Expr) -> Expr:
 @lowers("Mod")
 def lower_mod(context: Context, node: ir.Node) -> None:
     dtype = context.dtype(node.inputs[0])
-    need(dtype == context.dtype(node.inputs[1]) and dtype in NUMBERS)
-    define_formula(context, node, _modulo, alone=dtype.startswith("float"))
+    need(dtype == context.dtype(node.inputs[1]) and dtype != "bool")
+    define_formula(context, node, through_int32(_modulo), alone=dtype.startswith("float"))
 
 
 @lowers("Tan", "Sinh", "Cosh", "Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh", "Expm1", "Log1p")

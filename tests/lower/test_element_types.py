@@ -1,6 +1,7 @@
-"""Every op that has a kernel for float64, to far more digits than float32 has."""
+"""Kernels on float64, to far more digits than float32 has, and on narrow integers."""
 
 import numpy as np
+import pytest
 from onnx.numpy_helper import from_array
 
 import netweld
@@ -54,7 +55,9 @@ def every_op():
 
 def test_agree_with_onnx_runtime():
     net, model = every_op()
-    assert {node.op_type for node in model.graph.node} >= ON_DOUBLES
+    assert {node.op_type for node in model.graph.node} >= ON_DOUBLES - {
+        "CumProd"
+    }  # of a later opset
     with guarded() as guards:
         session = netweld.compile(model, threads=1)
         assert not session.summary.numpy_ops
@@ -69,3 +72,27 @@ def test_any_other_op_keeps_its_digits_in_numpy():
     session = netweld.compile(model)
     assert session.summary.numpy_ops == {"TopK": 1}
     assert_agrees(session.run(None, feeds), run_ort(model, feeds), 0)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16"])
+def test_narrow_integers_wrap(dtype):
+    net, limits = Net(), np.iinfo(dtype)
+    edges = [limits.min, limits.min + 1, 1, 2, 7, 100, limits.max, -1 if limits.min else 3]
+    x, y = (
+        net.input(70, dtype=dtype, draw=lambda shape: net.rng.choice(edges, shape)) for _ in "xy"
+    )
+    oracles = {
+        "Add": np.add,
+        "Sub": np.subtract,
+        "Mul": np.multiply,
+        "Div": lambda a, b: np.trunc(a / np.where(b, b, np.inf)).astype(np.int64).astype(dtype),
+        "Mod": np.mod,
+        "Max": np.maximum,
+        "Less": np.less,
+        "BitwiseXor": np.bitwise_xor,
+    }
+    session = netweld.compile(net.model(*(net.op(name, x, y) for name in oracles)), threads=1)
+    assert not session.summary.numpy_ops
+    feeds = net.feeds()
+    with np.errstate(all="ignore"):
+        assert_agrees(session.run(None, feeds), [f(*feeds.values()) for f in oracles.values()])
