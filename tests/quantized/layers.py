@@ -173,9 +173,17 @@ def depthwise_sums(net):
     return net.integer_convolution(net.pick(2, 7, 16, 33), 1, net.pick(1, 1, 1, 2))
 
 
+def signed_depthwise_sums(net):
+    return net.integer_convolution(net.pick(3, 16, 33), 1, 1, 2, "any", sizes=(2, 3, 3, 5, 7))
+
+
 def grouped_sums(net):
     inputs, outputs = net.pick((2, 2), (4, 4), (3, 5), (16, 16), (8, 24), (17, 9))
     return net.integer_convolution(net.pick(2, 3), inputs, outputs)
+
+
+def narrow_sums(net):
+    return net.integer_convolution(net.pick(4, 8), *net.pick((4, 4), (8, 8)))
 
 
 def product_sums(net):
@@ -230,12 +238,17 @@ def pool(net):
     return net.quantized(net.op(kind, x, **({} if kind.startswith("Global") else window)))
 
 
+def tabulated(net):
+    x = net.real(*net.pick([], [net.size()]), net.channels(), dtype=net.pick(*TYPES))
+    return net.quantized(net.op(net.pick("Sigmoid", "Elu", "LeakyRelu", "Exp"), x))
+
+
 def elementwise(net):
     dims = net.dims_of_image(net.channels(48), [1, 1])
     return net.quantized(net.op(net.pick("Add", "Sub", "Mul"), net.real(*dims), net.real(*dims)))
 
 
 SUMS = (dense_sums, pointwise_sums, stem_sums, winograd_sums, seven_bit_sums)
-SUMS += (depthwise_sums, grouped_sums, product_sums)
+SUMS += (depthwise_sums, signed_depthwise_sums, grouped_sums, narrow_sums, product_sums)
 STAGED = (dense_sums, pointwise_sums, stem_sums, padded_sums, grouped_sums, product_sums)
-QUANTIZED = (dense, depthwise, grouped, transposed, matrix_product, pool, elementwise)
+QUANTIZED = (dense, depthwise, grouped, transposed, matrix_product, pool, elementwise, tabulated)

@@ -15,6 +15,7 @@ from netweld.errors import InputError, NetweldError
 
 
 class Isa(StrEnum):
+    avx512_amx = "avx512+amx"
     avx512_vnni = "avx512+vnni"
     avx512 = "avx512"
     avx2_vnni = "avx2+vnni"

@@ -76,6 +76,6 @@ def least_isa(isa: Isa, modules: Collection[str]) -> Isa:
         return isa
     lesser = replace(VECTOR_ISAS[f"{base}+vnni" if isa.matrix else base], system=isa.system)
     added = {isa.words, isa.bytes} - {lesser.words, lesser.bytes}
-    names = ["ldtilecfg"] if isa.matrix else [dot.name for dot in added if dot]
+    names = ["ldtilecfg", "vpermi2var.qi"] if isa.matrix else [dot.name for dot in added if dot]
     is_used = any(name in text for name in names for text in modules)
     return isa if is_used else least_isa(lesser, modules)

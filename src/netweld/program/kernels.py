@@ -5,6 +5,7 @@ within one task, so no result depends on which thread ran what. Channels are the
 What a kernel reads and writes follows from the roles of its fields: see `roles.py`.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -41,6 +42,11 @@ class Window:
     @property
     def span(self) -> int:
         return (self.size - 1) * self.dilation + 1
+
+    def offsets(self, depth: int) -> range:
+        """Where in a window a step can start, if steps lie end to end from the first window on."""
+        grain = math.gcd(depth, self.stride)
+        return range(grain - depth, self.span, grain)
 
 
 @dataclass(frozen=True)
@@ -185,7 +191,9 @@ class Sliding(Kernel):
 
     A convolution mixes each run of `mix` lanes (1 is depthwise). Its weights are in reading order:
     block, outer taps, mixed lane, last tap, lane. The nest leaves out the last pixel axis, which
-    is computed `columns` at a time. Sums are made in float32, whatever the source.
+    is computed `columns` at a time. Sums are made in float32, whatever the source, unless a `dot`
+    takes neighbouring columns of bytes. Then they are less the scalar `zero`, and in place of the
+    last taps the weights have a step for each of the window's `offsets`.
     """
 
     op: str
@@ -195,6 +203,8 @@ class Sliding(Kernel):
     nest: Nest
     weights: View | None = None
     mix: int = 1
+    dot: Dot = FMA
+    zero: Expr | None = None
 
 
 @dataclass(frozen=True)

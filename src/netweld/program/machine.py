@@ -78,7 +78,7 @@ CPUID_BITS = {
         (0x80000001, 0, "ecx", {"sahf": 0, "lzcnt": 5}),
         (7, 0, "ebx", {"bmi": 3, "avx2": 5, "bmi2": 8, "avx512f": 16, "avx512dq": 17}),
         (7, 0, "ebx", {"avx512cd": 28, "avx512bw": 30, "avx512vl": 31}),
-        (7, 0, "ecx", {"avx512vnni": 11}),
+        (7, 0, "ecx", {"avx512vbmi": 1, "avx512vnni": 11}),
         (7, 0, "edx", {"amx-bf16": 22, "amx-tile": 24, "amx-int8": 25}),
         (7, 1, "eax", {"avxvnni": 4}),
     )
@@ -113,7 +113,7 @@ def _extended(base: Isa, name: str, feature: str, words: Dot, bytes: Dot) -> Isa
 
 
 _VNNI = _extended(_AVX512, "vnni", "avx512vnni", dots.VPDPWSSD, dots.VPDPBUSD)
-_AMX_FEATURES = (*_VNNI.features, "amx-tile", "amx-int8", "amx-bf16")
+_AMX_FEATURES = (*_VNNI.features, "avx512vbmi", "amx-tile", "amx-int8", "amx-bf16")
 # The best first.
 VECTOR_ISAS = {
     isa.name: isa

@@ -1,9 +1,10 @@
 """Quantizing and dequantizing as formulas. A code is the integer that stands for a real number.
 
-They add three ops to `Expr`, whose zero points are int32:
+They add four ops to `Expr`, whose zero points are int32:
 - `nearest(x, low, high)`: the int32 nearest to x within the bounds, ties to even; NaN gives `low`;
 - `coded(n, zero)`: `n + zero`, which fits the narrower type;
-- `centred(code, zero)`: `code - zero`, which fits the type.
+- `centred(code, zero)`: `code - zero`, which fits the type;
+- `lookup(code)`: of the 256 bytes that start at `view`, the one that the code's bits number.
 """
 
 from dataclasses import replace
@@ -11,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from netweld.program.expression import Expr, constant
+from netweld.program.view import View
 
 NO_ZERO = constant(0, "int32")
 
@@ -40,6 +42,10 @@ def as_bytes(formula: Expr) -> tuple[Expr, float, float, float] | None:
     if low is None or high is None or added is None:
         return None
     return number.args[0], round(low), high, added
+
+
+def looked_up(table: View, codes: Expr) -> Expr:
+    return Expr("lookup", table.dtype, (codes,), table)
 
 
 def centred(codes: Expr, zero: Expr, dtype: str = "float32") -> Expr:

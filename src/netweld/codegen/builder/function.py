@@ -196,15 +196,33 @@ class Function(VectorCode):
 
     def points(self, shape: Shape, nest: Nest) -> Iterator[Point]:
         """The loops over tasks and over every vector in them. Vectors run along the last axis."""
+        for (point,) in self.runs_of_points(shape, nest, 1):
+            yield point
+
+    def runs_of_points(self, shape: Shape, nest: Nest, length: int) -> Iterator[list[Point]]:
+        """As `points`, with so many at once where the innermost loop has them."""
         axis, size = len(shape) - 1, shape[-1]
         for *others, vectors in self.chunks((*shape[:-1], ceil_div(size, self.lanes)), nest):
             if nest.vectors_outermost:
-                for vector, *rest in self.ranges([vectors, *others]):
-                    yield Point([*rest, vector], axis, self.lanes_left(size, vector))
-            else:
-                for outer in self.ranges(others):
-                    for vector, count in self.vectors(*vectors, size):
-                        yield Point([*outer, vector], axis, count)
+                for vector, *rest in self.ranges([vectors, *others[:-1]]):
+                    count = self.lanes_left(size, vector)
+                    for run in self.runs(*others[-1], length):
+                        yield [Point([*rest, at, vector], axis, count) for at in run]
+                continue
+            for outer in self.ranges(others):
+                first, last = vectors
+                if length > 1:
+                    whole = self.maximum(self.minimum(last, self.size(size // self.lanes)), first)
+                    for start, _ in self.pieces(first, whole, [length]):
+                        yield [Point([*outer, start + n], axis) for n in range(length)]
+                    first += (whole - first) // length * length
+                for vector, count in self.vectors(first, last, size):
+                    yield [Point([*outer, vector], axis, count)]
+
+    def runs(self, first: Int, last: Int, length: int) -> Iterator[list[Int]]:
+        """A loop over so many numbers at once, and one over the rest."""
+        for start, count in self.pieces(first, last, sorted({length, 1}, reverse=True)):
+            yield [start + n for n in range(count)]
 
     def vectors(self, first: Int, last: Int, size: Size) -> Iterator[tuple[Int, Int | None]]:
         """A loop over whole vectors, then the partial one that ends the axis: (vector, count)."""

@@ -7,6 +7,7 @@ from netweld.codegen.builder.function import Function, Point
 from netweld.codegen.builder.values import FLOATS, UNSIGNED, Int, Value, literal
 from netweld.codegen.formulas import random, transcendental
 from netweld.codegen.formulas.quantized import CONVERSIONS, PACKED_VECTORS, can_pack, packed
+from netweld.codegen.formulas.tables import looked_up
 from netweld.dims import Dim
 from netweld.program.expression import Expr
 from netweld.program.kernels import Kernel
@@ -218,6 +219,29 @@ def _streams(f: Function, pixel_axes: Sequence[int], views: list[View]) -> list[
     ]
 
 
+def _term(
+    f: Function, term: Expr, args: list[Value], point: Point, results: Sequence[Value]
+) -> Value:
+    if term.view is not None and term.op == "position":
+        return _position(f, term.view, point)
+    if term.view is not None and term.op == "lookup":
+        return looked_up(f, f.start(term.view), term.dtype, args)[0]
+    if term.view is not None:
+        return f.read(term.view, point, *args)
+    if term.op == "constant":
+        return _number(f, term)
+    if term.op == "result":
+        assert isinstance(term.number, int)
+        return results[term.number]
+    if term.op == "cast":
+        return cast(f, args[0], term.dtype)
+    if term.op in CONVERSIONS:
+        return CONVERSIONS[term.op](f, term.dtype, *args)
+    if term.op == "checked":
+        return _checked_index(f, args[0], _number(f, term), point)
+    return OPERATIONS[term.op](f, *args)
+
+
 class Formula:
     """An expression, ready to be emitted at many points."""
 
@@ -238,26 +262,24 @@ class Formula:
     def at(self, f: Function, point: Point, results: Sequence[Value] = ()) -> Value:
         values: dict[Expr, Value] = {}
         for term in self.terms:
-            args = [values[arg] for arg in term.args]
-            if term.view is not None and term.op == "position":
-                value = _position(f, term.view, point)
-            elif term.view is not None:
-                value = f.read(term.view, point, *args)
-            elif term.op == "constant":
-                value = _number(f, term)
-            elif term.op == "result":
-                assert isinstance(term.number, int)
-                value = results[term.number]
-            elif term.op == "cast":
-                value = cast(f, args[0], term.dtype)
-            elif term.op in CONVERSIONS:
-                value = CONVERSIONS[term.op](f, term.dtype, *args)
-            elif term.op == "checked":
-                value = _checked_index(f, args[0], _number(f, term), point)
+            values[term] = _term(f, term, [values[arg] for arg in term.args], point, results)
+        return values[self.terms[-1]]
+
+    def in_step(
+        self, f: Function, points: Sequence[Point], results: Sequence[Sequence[Value]]
+    ) -> list[Value]:
+        """At up to `PACKED_VECTORS` points, whose bytes share one register."""
+        values: dict[Expr, list[Value]] = {}
+        for term in self.terms:
+            args, coding = [values[arg] for arg in term.args], as_bytes(term)
+            if term.view is not None and term.op == "lookup":
+                values[term] = looked_up(f, f.start(term.view), term.dtype, *args)
+            elif coding and can_pack(f):
+                values[term] = packed(f, term.dtype, values[coding[0]], *coding[1:])
             else:
-                value = OPERATIONS[term.op](f, *args)
-            values[term] = value
-        return value
+                each = zip(points, results, *args, strict=True)
+                values[term] = [_term(f, term, own, at, given) for at, given, *own in each]
+        return values[self.terms[-1]]
 
 
 def scalar_value(f: Function, expression: Expr) -> Value:
@@ -275,20 +297,26 @@ class Epilogue(Formula):
     def streams(self, f: Function, pixel_axes: Sequence[int]) -> list[View]:
         return _streams(f, pixel_axes, [self.output, *self.loads])
 
-    def at_each(
-        self, f: Function, points: Sequence[Point], results: Sequence[Value]
-    ) -> Iterator[Value]:
-        """For one result at each point. Bytes are cheaper to make for several vectors at once."""
-        coding, pairs = as_bytes(self.terms[-1]), list(zip(points, results, strict=True))
-        if coding is None or not can_pack(f) or len(points) == 1:
-            yield from (self.at(f, point, [result]) for point, result in pairs)
-            return
-        formula = Formula(coding[0])
-        for first in range(0, len(pairs), PACKED_VECTORS):
-            steps = [formula.at(f, at, [x]) for at, x in pairs[first : first + PACKED_VECTORS]]
-            yield from packed(f, self.output.dtype, steps, *coding[1:])
+    @property
+    def vectors_at_once(self) -> int:
+        """Bytes are cheaper to make and to look up for several."""
+        has_bytes = any(term.op == "lookup" or as_bytes(term) for term in self.terms)
+        return PACKED_VECTORS if has_bytes else 1
 
-    def store_each(self, f: Function, points: Sequence[Point], results: Sequence[Value]) -> None:
+    def at_each(
+        self, f: Function, points: Sequence[Point], results: Sequence[Value] = ()
+    ) -> Iterator[Value]:
+        """For one result at each point, or none."""
+        each, count = [results[n : n + 1] for n in range(len(points))], self.vectors_at_once
+        for n in range(0, len(points), count):
+            if len(group := points[n : n + count]) == 1:
+                yield self.at(f, points[n], each[n])
+            else:
+                yield from self.in_step(f, group, each[n : n + count])
+
+    def store_each(
+        self, f: Function, points: Sequence[Point], results: Sequence[Value] = ()
+    ) -> None:
         for point, value in zip(points, self.at_each(f, points, results), strict=True):
             f.write(self.output, point, value)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from netweld.codegen.builder.code import unravel
 from netweld.codegen.builder.function import Function, Point
 from netweld.codegen.builder.values import Int, Value
 from netweld.codegen.formulas.formula import Epilogue
@@ -11,16 +12,17 @@ from netweld.program.kernels import Map, Shuffle, Transpose
 
 def emit_map(f: Function, kernel: Map) -> None:
     epilogue = Epilogue(kernel)
-    for point in f.points(kernel.output.shape, kernel.nest):
-        epilogue.store(f, point)
+    for points in f.runs_of_points(kernel.output.shape, kernel.nest, epilogue.vectors_at_once):
+        epilogue.store_each(f, points)
 
 
 def emit_map_band(f: Function, kernel: Map, first: Int, last: Int) -> None:
     epilogue, (*pixels, channels) = Epilogue(kernel), kernel.output.shape
     for vector in f.range(0, f.size(ceil_div(channels, f.lanes))):
         count = f.lanes_left(channels, vector)
-        for pixel in f.pixels(tuple(pixels), first, last):
-            epilogue.store(f, Point([*pixel, vector], len(pixels), count))
+        for run in f.runs(first, last, epilogue.vectors_at_once):
+            places = (unravel(pixel, f.sizes(pixels)) for pixel in run)
+            epilogue.store_each(f, [Point([*at, vector], len(pixels), count) for at in places])
 
 
 def _transposed(f: Function, rows: list[Value]) -> list[Value]:

@@ -8,11 +8,14 @@ from collections.abc import Sequence
 
 from netweld.codegen.builder.function import Function, Point
 from netweld.codegen.builder.values import Int, Value
-from netweld.codegen.formulas.formula import Epilogue
+from netweld.codegen.dots import accumulate, load_weights
+from netweld.codegen.formulas.formula import Epilogue, scalar_value
 from netweld.codegen.kernels.microkernel import per_line
 from netweld.codegen.kernels.reduce import neutral
 from netweld.dims import ceil_div
+from netweld.program.dots import FMA
 from netweld.program.kernels import UNROLLED_TAPS, Sliding
+from netweld.program.quantized import NO_ZERO
 
 # With more runs than this at the edges, they share one copy of the code.
 _DISTINCT_EDGES = 4
@@ -25,7 +28,7 @@ class _Emitter:
         self.width = f.size(kernel.output.shape[-2])
         self.source_width = f.size(kernel.source.shape[-2])
         self.dtype = kernel.source.dtype
-        total = self.dtype if kernel.op == "max" else "float32"
+        total = self.dtype if kernel.op == "max" else kernel.dot.total
         self.neutral = f.filled(neutral("max" if kernel.op == "max" else "add", total), total)
 
     def emit(self) -> None:
@@ -84,10 +87,11 @@ class _Emitter:
         return origins, bounds
 
     def run(self, position: Sequence[Int], block: Int, first: Int, count: int, edge: bool) -> None:
-        f, kernel, window = self.f, self.kernel, self.window
+        f, kernel = self.f, self.kernel
         origins, bounds = self.rows_inside(position)
-        sums = [self.neutral] * count
-        unrolled = window.size if window.size <= UNROLLED_TAPS else 1
+        # One more sum is that of a window of zero points.
+        sums = [self.neutral] * (count + (kernel.zero is not None))
+        add_row = self.add_row if kernel.dot == FMA else self.add_steps
         if len(origins) > 1:
             self.fetch_below(origins, block, first, count)
         for taps in f.ranges(bounds, sums):
@@ -96,13 +100,11 @@ class _Emitter:
                 number = number * outer.size + tap
                 coordinates.append(origin + tap * outer.dilation)
             row = f.address(kernel.source, Point([*coordinates, 0, block], self.axis))
-            for mixed in range(kernel.mix):
-                for tap in f.range(0, window.size, unrolled, sums):
-                    column = first * window.stride + tap * window.dilation - f.size(window.before)
-                    weights = self.weights(
-                        (number * kernel.mix + mixed) * window.size + tap, unrolled
-                    )
-                    self.accumulate(sums, row, column, weights, mixed, edge)
+            add_row(
+                sums, row, number, first * self.window.stride - f.size(self.window.before), edge
+            )
+        if kernel.zero is not None:
+            sums = [f.sub(total, sums[-1]) for total in sums[:-1]]
         channels = f.lanes_left(kernel.output.shape[-1], block)
         points = [Point([*position, first + n, block], self.axis, channels) for n in range(count)]
         if not edge or f.less(first + count - 1, self.width) is True:
@@ -111,6 +113,51 @@ class _Emitter:
         for n, (point, vector) in enumerate(zip(points, sums, strict=True)):
             with f.when(f.less(first + n, self.width)):
                 self.epilogue.store(f, point, vector)
+
+    def add_row(self, sums: list[Value], row: Value, number: Int, first: Int, edge: bool) -> None:
+        window, mix = self.window, self.kernel.mix
+        unrolled = window.size if window.size <= UNROLLED_TAPS else 1
+        for mixed in range(mix):
+            for tap in self.f.range(0, window.size, unrolled, sums):
+                weights = self.weights((number * mix + mixed) * window.size + tap, unrolled)
+                self.accumulate(sums, row, first + tap * window.dilation, weights, mixed, edge)
+
+    def add_steps(self, sums: list[Value], row: Value, number: Int, first: Int, edge: bool) -> None:
+        f, kernel, window, dot = self.f, self.kernel, self.window, self.kernel.dot
+        assert kernel.weights is not None
+        offsets, count = window.offsets(dot.depth), len(sums) - (kernel.zero is not None)
+        start = f.advance(f.start(kernel.weights), number * len(offsets) * f.lanes)
+        weights = {
+            offset: load_weights(f, dot, f.advance(start, n * f.lanes))
+            for n, offset in enumerate(offsets)
+        }
+        zero = scalar_value(f, (kernel.zero or NO_ZERO).cast(self.dtype))
+        zeros = f.reinterpreted(f.splat(zero, f.lanes * dot.depth), "int32")
+        for offset in range(0, window.span if kernel.zero else 0, dot.depth):
+            sums[-1] = accumulate(f, dot, sums[-1], zeros, weights[offset])
+        columns = (count - 1) * window.stride + window.span
+        for column in range(0, columns, dot.depth):
+            step = self.step_at(row, first + column, columns - column, zeros, edge)
+            for n in range(count):
+                if (weight := weights.get(column - n * window.stride)) is not None:
+                    sums[n] = accumulate(f, dot, sums[n], step, weight)
+
+    def step_at(self, row: Value, first: Int, wanted: int, zeros: Value, edge: bool) -> Value:
+        """Four columns, with those of a channel side by side. Only the `wanted` may be read."""
+        f, words = self.f, self.f.lanes // 4
+        place, inside = f.advance(row, first * f.lanes, self.dtype), None
+        if edge or wanted < 4:
+            low, high = (f.maximum(first * -1, 0), f.minimum(self.source_width - first, wanted))
+            low, high = (low, f.maximum(high, 0)) if edge else (0, wanted)
+            inside = f.first_lanes(high * words)
+            inside = f.op("and", inside, f.op("xor", f.first_lanes(low * words), True))
+        vector = f.load(place, "int32", mask=inside)
+        vector = vector if inside is None else f.select(inside, vector, zeros)
+        # Words cross the register, and then bytes move within each 16: two cheap shuffles.
+        vector = f.shuffle(vector, vector, [n % 4 * words + n // 4 for n in range(f.lanes)])
+        codes = f.reinterpreted(vector, self.dtype)
+        order = [n - n % 16 + n % 4 * 4 + n % 16 // 4 for n in range(codes.lanes)]
+        return f.shuffle(codes, codes, order)
 
     def fetch_below(self, origins: Sequence[Int], block: Int, first: Int, count: int) -> None:
         """What is new to the run two rows down. Rows are too short for the hardware to follow."""

@@ -17,7 +17,7 @@ from netweld.lower.operands.subnormals import without_subnormals
 from netweld.lower.operands.windows import geometry
 from netweld.lower.ops.padding import padded_with
 from netweld.lower.schedule.convolution import Convolution, Phase
-from netweld.lower.schedule.integers import largest_sum, recoded
+from netweld.lower.schedule.integers import depthwise_dot, largest_sum, recoded
 from netweld.lower.schedule.packing import Filters
 from netweld.lower.tensors.channels import MAX_CHANNELS, Channels, Pick
 from netweld.program.expression import constant, load
@@ -109,6 +109,37 @@ def _sums_fit_floats(layer: Layer, phases: list[Phase]) -> bool:
     return layer.zero is None or all(255 * largest_sum(array) < 2**24 for array in filters)
 
 
+def _for_sliding(context: Context, layer: Layer, phases: list[Phase]) -> Layer:
+    """Bytes as the instruction takes them, or else numbers whose padding is zero."""
+    if layer.zero is None:
+        return layer
+    isa, layer = context.setting.machine.isa, replace(layer, source=context.blocked(layer.source))
+    dot, *others = {
+        depthwise_dot(isa, layer.source, phase.weights.array, phase.windows[-1])
+        for phase in phases
+        if isinstance(phase.weights, Filters)
+    }
+    return layer.as_type(context, dot.source) if dot and not others else layer.without_zero(context)
+
+
+def _suits_whole_blocks(context: Context, layer: Layer, grouping: Grouping) -> bool:
+    """Bytes are multiplied so fast that narrow groups can be padded to a block with zeros."""
+    dot, channels = context.setting.machine.isa.bytes, grouping.groups * grouping.inputs
+    is_fast = layer.zero is not None and layer.bits == 8 and dot is not None and not dot.saturates
+    return is_fast and grouping.inputs * 4 >= context.lanes > 4 and channels % context.lanes == 0
+
+
+def _by_blocks(phase: Phase, lanes: int) -> Phase:
+    assert isinstance(phase.weights, Filters)
+    array = phase.weights.array
+    size, taps = array.shape[1], array.shape[3:]
+    parts = array.reshape(-1, lanes // size, size, size, *taps)
+    merged = np.zeros((len(parts), lanes, lanes, *taps), array.dtype)
+    for first in range(0, lanes, size):
+        merged[:, first : first + size, first : first + size] = parts[:, first // size]
+    return replace(phase, weights=Filters(merged, (phase.weights.key, "blocks")))
+
+
 def _in_its_final_type(context: Context, layer: Layer, phases: list[Phase]) -> Layer:
     """Where the producer can convert the codes. Winograd's input transform does it for itself."""
     weights, windows = phases[0].weights, phases[0].windows
@@ -172,8 +203,12 @@ def convolve(
     if groups == 1:
         layer = _in_its_final_type(context, layer, phases)
         context.define(emit_phases(context, layer, phases, bias, channels, sliding=False))
+    elif is_narrow and _suits_whole_blocks(context, layer, grouping):
+        merged = [_by_blocks(phase, lanes) for phase in phases]
+        whole = Grouping(channels // lanes, lanes, lanes)
+        context.define(_block_by_block(context, layer, merged, addend, whole))
     elif is_narrow and _sums_fit_floats(layer, phases):
-        layer = layer.without_zero(context)
+        layer = _for_sliding(context, layer, phases)
         source = context.blocked(layer.source)
         if outputs > inputs:
             source = context.realized(

@@ -10,6 +10,7 @@ from netweld.lower.nodes.context import Context, along, need, static
 from netweld.lower.nodes.registry import lowers
 from netweld.lower.operands.elementwise import operand, source
 from netweld.lower.ops.matrices import from_matrix
+from netweld.lower.ops.quantization import from_table
 from netweld.lower.ops.reduction import normal_axes
 from netweld.lower.ops.slicing import sliced
 from netweld.lower.tensors.channels import MAX_CHANNELS, channels_of
@@ -59,6 +60,8 @@ def _by_constant(context: Context, node: ir.Node, axis: int) -> bool:
 @lowers("Gather")
 def lower_gather(context: Context, node: ir.Node) -> None:
     (axis,) = normal_axes([attribute(node, "axis", 0)], len(context.shape(node.inputs[0])))
+    if from_table(context, node):
+        return
     if (axis == 0 and from_matrix(context, node)) or _by_constant(context, node, axis):
         return
     data, indices = context.input(), context.plain(context.input(1))

@@ -2,14 +2,36 @@
 
 import onnx_ir as ir
 
+from netweld.graph.query import constant_array, is_op
 from netweld.lower.nodes.context import Context, need
 from netweld.lower.nodes.registry import lowers
 from netweld.lower.operands.elementwise import operand
 from netweld.lower.quantized.parameters import CODES, centred_like, parameters
+from netweld.lower.quantized.tables import BYTES
 from netweld.program.expression import load
-from netweld.program.quantized import known, quantized
+from netweld.program.quantized import known, looked_up, quantized
 
 _UNLESS = "by blocks, with float16, or other than 8-bit and 16-bit integers"
+
+
+def from_table(context: Context, node: ir.Node) -> bool:
+    """Lowers a Gather of one in 256 bytes by another byte."""
+    table, widening = constant_array(node.inputs[0]), node.inputs[1] and node.inputs[1].producer()
+    if table is None or table.shape != (256,) or table.dtype.name not in BYTES:
+        return False
+    if widening is None or not is_op(widening, "Cast") or widening.graph is not node.graph:
+        return False
+    if context.dtype(widening.inputs[0]) not in BYTES:
+        return False
+    codes, entries = (
+        context.view(widening.inputs[0]),
+        context.memory.constant(table, table.dtype.name),
+    )
+    output = context.like(codes, codes.shape, entries.dtype)
+    everywhere = entries.permuted([]).broadcast_to(codes.shape)
+    context.define(context.emit(output, looked_up(everywhere, load(codes))))
+    context.relabel("Table")
+    return True
 
 
 @lowers("QuantizeLinear", unless=_UNLESS)

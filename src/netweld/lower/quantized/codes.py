@@ -23,6 +23,7 @@ from netweld.graph.query import (
 )
 from netweld.lower.quantized.editor import Editor
 from netweld.lower.quantized.scales import fold_scale
+from netweld.lower.quantized.tables import tabulate
 from netweld.program.machine import Isa
 
 _TYPES = ("uint8", "int8", "uint16", "int16")
@@ -180,7 +181,14 @@ def keep_codes(root: ir.Graph, isa: Isa) -> None:
         for node in reversed(list(graph)):
             if node.graph is not None:
                 _quantize_first(editor, node)
-        for step in (_transpose_weights, _moves_and_round_trips, _own_dequantizers, fold_scale):
-            for node in list(graph):
+        for step in (
+            _transpose_weights,
+            _moves_and_round_trips,
+            _own_dequantizers,
+            tabulate,
+            fold_scale,
+        ):
+            # From the end, so that a table takes in as much as it can.
+            for node in list(graph)[:: -1 if step is tabulate else 1]:
                 if node.graph is not None:
                     step(editor, node)

@@ -15,6 +15,19 @@ from netweld.graph.query import Array, use_count
 class Editor:
     def __init__(self, root: ir.Graph) -> None:
         self._names = value_names(root)
+        self.opsets = {"": root.opset_imports.get("") or root.opset_imports.get("ai.onnx", 1)}
+
+    def made(
+        self,
+        op_type: str,
+        inputs: Sequence[ir.Value | None],
+        instead: Sequence[ir.Node],
+        **given: int,
+    ) -> ir.Value:
+        """The result of a new node, which stands before the last of those that it replaces."""
+        node = ir.node(op_type, inputs, given)
+        record_origins(node, instead)
+        return self._placed(node, instead[-1].outputs[0], instead[-1], after=False)
 
     def added(
         self, like: ir.Node, inputs: Sequence[ir.Value | None], beside: ir.Node, after: bool = False

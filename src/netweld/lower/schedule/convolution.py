@@ -6,6 +6,7 @@ from typing import Annotated
 
 from netweld.dims import Size
 from netweld.lower.op import Op, Scheduled, Work, scheduler
+from netweld.lower.schedule.integers import depthwise_dot, depthwise_steps
 from netweld.lower.schedule.job import Product
 from netweld.lower.schedule.loops import schedule_loop, schedule_sliding
 from netweld.lower.schedule.packing import Filters, pack_sliding
@@ -13,7 +14,8 @@ from netweld.lower.schedule.products import schedule_product
 from netweld.lower.schedule.setting import Setting
 from netweld.lower.tensors.layouts import channels_last
 from netweld.program.expression import Expr, constant, result
-from netweld.program.kernels import Window
+from netweld.program.kernels import Sliding, Window
+from netweld.program.quantized import known
 from netweld.program.roles import Role
 from netweld.program.view import View
 
@@ -88,6 +90,16 @@ def _schedule(setting: Setting, phase: Phase, work: Convolution, op: Op) -> list
         return [schedule_loop(setting, output, nothing)]
     if work.sliding:
         assert isinstance(weights, Filters)
+        window = phase.windows[-1]
+        dot = work.zero and depthwise_dot(setting.machine.isa, source, weights.array, window)
+        if work.zero and dot and dot.source == source.dtype:
+            steps = depthwise_steps(setting, weights, window, dot)
+            step = schedule_sliding(setting, "conv", source, output, formula, phase.windows, steps)
+            assert isinstance(step.kernel, Sliding)
+            kernel = replace(
+                step.kernel, dot=dot, zero=None if known(work.zero) == 0 else work.zero
+            )
+            return [replace(step, kernel=kernel, algorithm=f"{step.algorithm} {dot.name}")]
         formula = formula.rewritten(_from_float_sums) if work.zero else formula
         packed, mix = pack_sliding(setting, weights), weights.array.shape[2]
         return [

@@ -17,7 +17,7 @@ from netweld.lower.schedule.setting import Setting
 from netweld.lower.tensors.layouts import memory_order
 from netweld.program.dots import PMADDUBSW, SPLIT, SPLIT_CHANNELS, Dot
 from netweld.program.expression import Expr, constant, load, result
-from netweld.program.kernels import Window
+from netweld.program.kernels import UNROLLED_TAPS, Window
 from netweld.program.machine import Isa
 from netweld.program.quantized import NO_ZERO, centred, known
 from netweld.program.view import ITEM_BYTES, View
@@ -186,6 +186,31 @@ def direct_form(setting: Setting, job: Product) -> Direct:
     direct = _in_bytes(setting, job, job.weights, job.zero)
     job = _in_units(setting, direct.job) if job.dot == SPLIT else direct.job
     return Direct(job, converted.conversion, direct.window_sums)
+
+
+def depthwise_dot(isa: Isa, source: View, weights: Array, window: Window) -> Dot | None:
+    """The instruction, if one takes neighbouring columns for (groups, outputs, 1, *taps)."""
+    dot = isa.bytes
+    if dot is None or dot.saturates or weights.shape[2] != 1 or not weights.size:
+        return None
+    is_compact = source.strides[-1] == isa.lanes and ITEM_BYTES[source.dtype] == 1
+    is_dense = 1 < window.size <= UNROLLED_TAPS and window.dilation <= 2
+    return (
+        dot if is_compact and is_dense and weights.min() >= -128 and weights.max() < 128 else None
+    )
+
+
+def depthwise_steps(setting: Setting, filters: Filters, window: Window, dot: Dot) -> View:
+    """The weights of a `Sliding` kernel with this instruction."""
+    lanes, channels, margin = setting.lanes, len(filters.array), dot.depth - 1
+    rows = filters.array.reshape(channels, -1, window.size)
+    spread = np.zeros(
+        (-(-channels // lanes) * lanes, rows.shape[1], window.span + 2 * margin), "int8"
+    )
+    spread[:channels, :, margin : margin + window.span : window.dilation] = rows
+    steps = spread[..., np.add.outer(window.offsets(dot.depth), range(dot.depth)) + margin]
+    by_block = steps.reshape(-1, lanes, *steps.shape[1:]).transpose(0, 2, 3, 1, 4)
+    return setting.memory.constant(by_block, "int8")
 
 
 def largest_sum(weights: Array) -> int:
