@@ -45,8 +45,8 @@ def store_in_pairs(f: VectorCode, place: Value, even: list[Value], odd: list[Val
 def store_in_order(f: VectorCode, place: Value, first: list[Value], second: list[Value]) -> None:
     """A row of a left operand has the steps of two vectors."""
     for n, limbs in enumerate(zip(first, second, strict=True)):
-        halves = [f.reinterpreted(limb, "uint16") for limb in limbs]
-        f.store(f.advance(place, n * f.lanes), f.shuffle(*halves, range(1, 4 * f.lanes, 2)))
+        low, high = (f.reinterpreted(limb, "uint16") for limb in limbs)
+        f.store(f.advance(place, n * f.lanes), f.shuffle(low, high, range(1, 4 * f.lanes, 2)))
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ def floor_div(numerator: int | _P, divisor: int | _P) -> int | _P:
 
 def ceil_div(numerator: int | _P, divisor: int | _P) -> int | _P:
     if type(numerator) is type(divisor) is int and divisor:
-        return -(-numerator // divisor)  # type: ignore[operator]
+        return -(-numerator // divisor)
     if bounds(divisor)[0] >= 0:
         return floor_div(numerator + divisor - 1, divisor)
     return -floor_div(-numerator, divisor)

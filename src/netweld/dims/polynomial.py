@@ -97,7 +97,8 @@ class Polynomial:
         return found
 
     def _sum(self, left: int | Self, right: int | Self, sign: int) -> int | Self:
-        total: int | Self = left if right == 0 else _sum(type(self), left, right, sign)
+        kind: type = type(self)
+        total: int | Self = left if right == 0 else _sum(kind, left, right, sign)
         return total
 
     def __add__(self, other: int | Self) -> int | Self:

@@ -16,17 +16,16 @@ _UNLESS = "by blocks, with float16, or other than 8-bit and 16-bit integers"
 
 def from_table(context: Context, node: ir.Node) -> bool:
     """Lowers a Gather of one in 256 bytes by another byte."""
-    table, widening = constant_array(node.inputs[0]), node.inputs[1] and node.inputs[1].producer()
+    table, indices = constant_array(node.inputs[0]), node.inputs[1]
+    widening = indices.producer() if indices else None
     if table is None or table.shape != (256,) or table.dtype.name not in BYTES:
         return False
     if widening is None or not is_op(widening, "Cast") or widening.graph is not node.graph:
         return False
     if context.dtype(widening.inputs[0]) not in BYTES:
         return False
-    codes, entries = (
-        context.view(widening.inputs[0]),
-        context.memory.constant(table, table.dtype.name),
-    )
+    codes = context.view(widening.inputs[0])
+    entries = context.memory.constant(table, table.dtype.name)
     output = context.like(codes, codes.shape, entries.dtype)
     everywhere = entries.permuted([]).broadcast_to(codes.shape)
     context.define(context.emit(output, looked_up(everywhere, load(codes))))

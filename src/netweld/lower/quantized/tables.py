@@ -68,7 +68,8 @@ def _longest_chain(last: ir.Node) -> list[ir.Node]:
 
 def _table(chain: list[ir.Node], opsets: Mapping[str, int]) -> Array:
     """By the bits of a code, so a negative one counts from the end."""
-    known = {chain[0].inputs[0]: np.arange(256, dtype=np.uint8).view(_byte_type(chain[0]))}
+    codes = np.arange(256, dtype=np.uint8).view(str(_byte_type(chain[0])))
+    known = {chain[0].inputs[0]: codes}
     for node in chain:
         arrays = [
             known[value] if value in known else constant_array(value) for value in node.inputs

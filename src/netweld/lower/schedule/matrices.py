@@ -60,6 +60,12 @@ def _formula(op: Op, matrix: Matrix) -> Expr:
     return op.formula.rewritten(lambda t: t * factor if t.op == "result" and factor != 1 else t)
 
 
+def _even_share(total: int, most: int, threads: int, unit: int) -> int:
+    share = share_of(total, most, threads, unit)
+    assert isinstance(share, int)
+    return share
+
+
 class _Product:
     def __init__(self, work: TimesMatrix, op: Op, setting: Setting) -> None:
         self.work, self.output, self.formula = work, op.output, _formula(op, work.matrix)
@@ -116,15 +122,15 @@ class _Product:
         packing = self.packing
         if packing.depth <= most:
             return packing.groups * packing.group
-        return int(share_of(packing.depth, most, 1, math.lcm(packing.group, LIMB_STEPS)))
+        return _even_share(packing.depth, most, 1, math.lcm(packing.group, LIMB_STEPS))
 
     def decoded(self) -> Decoded:
         packing, threads, l2 = self.packing, self.machine.threads, self.machine.l2
         slab = self.slab(_SLAB)
         if is_deep := slab < packing.depth:
             slab = self.slab(_SLAB // 4)
-        share = int(
-            share_of(self.panels, max(l2 // 3 // (slab * packing.columns * 4), 1), threads, 1)
+        share = _even_share(
+            self.panels, max(l2 // 3 // (slab * packing.columns * 4), 1), threads, 1
         )
         parts = math.ceil(_TASKS_PER_THREAD * threads / math.ceil(self.panels / share))
         most = min(l2 // 4 // (share * packing.columns * 4), _MOST_ROWS) if is_deep else _MOST_ROWS

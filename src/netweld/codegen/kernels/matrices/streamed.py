@@ -79,7 +79,8 @@ def emit_streamed(f: Function, kernel: Streamed) -> None:
     for chunk, part in f.tasks([ceil_div(rows, kernel.chunk), ceil_div(panels, kernel.panels)]):
         top, bottom = f.chunk(chunk, kernel.chunk, rows)
         # The last rows take one tile that is too tall, which spares a pass over the weights.
-        rest, spare = (bottom - top) % heights[0], 0
+        rest = (bottom - top) % heights[0]
+        spare: Int = 0
         for lower, height in pairwise([0, *heights[::-1]]):
             spare = f.choose(f.less(lower, rest), height - rest, spare)
         with f.when(f.scratch_is_stale(chunk)):

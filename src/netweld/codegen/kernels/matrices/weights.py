@@ -1,6 +1,6 @@
 """Reads a packed matrix, a vector of columns at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from netweld.codegen.builder.function import Function
 from netweld.codegen.builder.values import Int, Value, literal
@@ -81,7 +81,7 @@ class Weights:
         return f.sub(f.widened(code, "float32"), zero)
 
     def runs(
-        self, panel: Int, blocks: list[Int], groups: tuple[Int, Int]
+        self, panel: Int, blocks: Sequence[Int], groups: tuple[Int, Int]
     ) -> Iterator[tuple[Int, list[list[Value]]]]:
         """The loop over these groups, padding included: a run's first step, and its weights."""
         f, packing = self.f, self.packing
