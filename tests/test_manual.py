@@ -19,7 +19,7 @@ from benchmarks.cases import add_to_index
 from benchmarks.models import build
 from netweld.bench import rounds
 from netweld.cli import COMMANDS
-from tests.cli.models import save_conv_model, save_flatbuffer_model
+from tests.cli.models import save_conv_model, save_decoder, save_flatbuffer_model
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -29,8 +29,10 @@ C_TOOLS = ("make", "cc")
 # The measuring scripts take minutes. These arguments, which override the page's, shorten them.
 SHORTENED = {
     "benchmarks.zoo": "--models unet",
+    "benchmarks.shipped": "--models resnet18_qdq",
     "benchmarks.models": "--models resnext --small",
     "benchmarks.race": "--models resnet50 --threads 1 --against onnxruntime --rounds 1",
+    "benchmarks.decoders": "--threads 1 --prompt 2 --tokens 2 --rounds 1",
     "benchmarks.scaling": "--only isa --rounds 1",
     "benchmarks.startup": "--models resnet50 --rounds 1",
     "benchmarks.exported": "--models resnet18 --rounds 1",
@@ -70,8 +72,9 @@ def stand_ins(tmp_path_factory):
     save_flatbuffer_model(folder / "model.tflite")
     save_flatbuffer_model(folder / "model.circle")
 
-    for name in ("docs", "zoo"):
+    for name in ("docs", "zoo", "shipped", "tflite"):
         (folder / name).mkdir()
+    save_decoder(folder / "shipped" / "smollm2.onnx")
     model, cases = build("resnext", small=True)
     for name in ("resnet18", "resnet18_dyn", "resnet50", "unet", "unet_dyn"):
         onnx.save(model, folder / "zoo" / f"{name}.onnx")
@@ -100,7 +103,7 @@ def test_commands_run(page, folder, cli):
         words = shlex.split(line, comments=True)
         if line.startswith("python3 -m venv"):
             assert page.name == "README.md", "only the README's set-up is run, by .ci/run"
-        elif "benchmarks.zoo" in words and not find_spec("torchvision"):
+        elif {"benchmarks.zoo", "benchmarks.shipped"} & {*words} and not find_spec("torchvision"):
             left_out.append(f"`{line}` needs torchvision")
         elif "pytest" in words:
             # The suite runs those tests itself, so it is enough that the command finds them.

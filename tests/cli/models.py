@@ -28,6 +28,21 @@ def save_conv_model(path):
     )
 
 
+def save_decoder(path):
+    """With the interface of one that has a cache."""
+    return save_model(
+        path,
+        """(int64[1, new] input_ids, float[1, 1, past, 4] "past_key_values.0")
+            => (float[1, new, 4] logits, float[1, 1, ?, 4] "present.0") {
+            logits = Gather(table, input_ids)
+            head = Unsqueeze(logits, one)
+            "present.0" = Concat<axis = 2>("past_key_values.0", head)
+        }""",
+        table=np.random.default_rng(0).standard_normal((10_000, 4), np.float32),
+        one=np.array([1]),
+    )
+
+
 def save_flatbuffer_model(path):
     net = Net(path.suffix[1:])
     features = net.conv(net.input(1, 16, 16, 3), net.weights(8, 3, 3, 3), net.weights(8))

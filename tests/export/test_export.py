@@ -73,7 +73,7 @@ def test_few_symbols_and_only_the_c_library(build, small):
     folder = build(small, *SMALL)
     defined = call("nm", "--extern-only", "--defined-only", "-j", folder / "nw_small.o").stdout
     assert defined.split() == [
-        f"nw_small_{each}" for each in ("close", "open", "open_memory", "run")
+        f"nw_small_{each}" for each in ("close", "open", "open_memory", "run", "seed")
     ]
     libraries = set(re.findall(r"\blib(\w+)\.so", call("ldd", folder / "example").stdout))
     assert {"c"} <= libraries <= {"c", "m", "pthread"}
@@ -93,6 +93,29 @@ def test_two_models_share_a_program_its_threads_and_a_forked_child(build, tmp_pa
     assert made.returncode == 0, made.stderr
     outcome = call("./a.out", cwd=tmp_path)
     assert outcome.returncode == 0, outcome.stderr
+
+
+@needs_c
+def test_a_seed_gives_the_draws_of_a_session_with_that_seed(build, tmp_path):
+    text = "(float[9] x) => (float[9] y) { y = RandomNormalLike(x) }"
+    folder = build(model := save_model(tmp_path / "noise.onnx", text))
+    (folder / "seeded.c").write_text("""#include <stdio.h>
+        #include "nw_noise.h"
+        int main(void) {
+            float x[9] = {0}, y[9];
+            const void *inputs[] = {x};
+            void *outputs[] = {y};
+            nw_noise_model *model;
+            if (nw_noise_open(&model, NW_NOISE_WEIGHTS_FILE, 1)) return 1;
+            nw_noise_seed(model, 41);
+            if (nw_noise_run(model, inputs, outputs)) return 1;
+            for (int n = 0; n < 9; n++) printf("%.9g ", y[n]);
+        }""")
+    assert call("cc", "seeded.c", "nw_noise.o", "-pthread", "-lm", cwd=folder).returncode == 0
+    session = netweld.compile(model)
+    session.seed(41)
+    (expected,) = session.run(None, {"x": np.zeros(9, np.float32)})
+    np.testing.assert_array_equal(np.float32(call("./a.out", cwd=folder).stdout.split()), expected)
 
 
 @needs_c

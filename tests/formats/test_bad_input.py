@@ -344,14 +344,13 @@ def test_odd_names_stay_text(name, tmp_path, cli, monkeypatch):
 def test_the_old_data_file_returns_if_the_model_cannot_be_replaced(tmp_path, cli, monkeypatch):
     onnx.save(conv(), tmp_path / "in.onnx")
     (tmp_path / "out.onnx.data").write_bytes(b"earlier")
-    replace = Path.replace
 
     def full(path, target):
         if target.name == "out.onnx":
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        return replace(path, target)
+        return path.replace(target)
 
-    monkeypatch.setattr(Path, "replace", full)
+    monkeypatch.setattr("netweld.process.handles.replace", full)
     flags = ["--no-check", "--save-as-external-data"]
     run = cli("optimize", tmp_path / "in.onnx", tmp_path / "out.onnx", *flags)
     assert run.code == 1

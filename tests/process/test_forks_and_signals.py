@@ -76,7 +76,7 @@ def test_a_lock_that_another_thread_holds_is_free_in_the_child(python):
     "work",
     [
         "files.write_together({Path('out/a'): b'a', Path('out/b'): stop})",
-        "Path.replace = stop; folder.write_file('a', [b'a'])",
+        "files.handles.replace = stop; folder.write_file('a', [b'a'])",
         "with files.scratch_folder(): stop()",
     ],
 )

@@ -76,7 +76,9 @@ def test_thousands_of_nodes_stay_usable_and_their_names_stay_text(cli, tmp_path)
     assert cli("optimize", model, tmp_path / "out.onnx", "--no-check", "--report", page).code == 0
     page.write_text(page.read_text() + PROBE)
 
-    document = open_in_chromium(page, "--dump-dom", f"--screenshot={picture}")
+    document = open_in_chromium(
+        page, "--dump-dom", f"--screenshot={picture}", "--window-size=900,900"
+    )
     seen = json.loads(html.unescape(re.search(r'data-seen="([^"]*)"', document)[1]))
     assert seen["title"] == "long.onnx · netweld optimize"
     assert (seen["images"], seen["requests"]) == (0, 0)

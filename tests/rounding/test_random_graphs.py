@@ -18,7 +18,7 @@ TOLERANCE = 1e-6
 def _winograd_wherever_allowed(monkeypatch):
     plan = candidates.plan_direct
     monkeypatch.setattr(
-        candidates, "plan_direct", lambda *given: candidates.replace(plan(*given), cycles=1e99)
+        candidates, "plan_direct", lambda *given: candidates.replace(plan(*given), cycles=1e15)
     )
 
 

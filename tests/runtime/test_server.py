@@ -167,14 +167,15 @@ def assert_flat_over_sessions(model):
 def test_code_and_weights_go_at_once(model, ending):
     session = netweld.compile(model)
     session.run(None, FEEDS[0])
-    parts = [weakref.ref(part) for part in (session._main._code, session._main.weights)]
+    parts = [weakref.ref(part) for part in (*session._main.stock._code, session._main.weights)]
     if ending == "close":
         session.close()
         with pytest.raises(netweld.NetweldError, match="closed"):
             session.run(None, FEEDS[0])
     else:
         del session
-    assert [part() for part in parts] == [None, None]
+    assert len(parts) > 1
+    assert not any(part() for part in parts)
 
 
 def test_closing_lets_the_runs_under_way_finish(model, expected):

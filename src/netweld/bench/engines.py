@@ -54,6 +54,8 @@ def _openvino(entrant: Entrant) -> Loaded:
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_PRECISION_HINT": "f32",
+        # By default it rounds the activations before 4-bit weights, and then disagrees.
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
         "INFERENCE_NUM_THREADS": entrant.threads,
     }
     compiled = openvino.Core().compile_model(entrant.model, "CPU", settings)

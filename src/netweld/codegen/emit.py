@@ -13,7 +13,13 @@ from netweld.codegen.kernels.chain import emit_chain
 from netweld.codegen.kernels.distinct import emit_distinct
 from netweld.codegen.kernels.fourier import emit_fourier
 from netweld.codegen.kernels.gemm import emit_gemm
-from netweld.codegen.kernels.matrices import emit_decoded, emit_limbed, emit_lookup, emit_streamed
+from netweld.codegen.kernels.matrices import (
+    emit_decoded,
+    emit_limbed,
+    emit_lookup,
+    emit_paired,
+    emit_streamed,
+)
 from netweld.codegen.kernels.movement import emit_map, emit_shuffle, emit_transpose
 from netweld.codegen.kernels.recurrence import emit_recurrence
 from netweld.codegen.kernels.reduce import emit_reduce
@@ -49,6 +55,7 @@ _EMITTERS: dict[type[kernels.Kernel], Callable[[Function, Any], None]] = {
     signals.Draw: emit_draw,
     matrices.Streamed: emit_streamed,
     matrices.Decoded: emit_decoded,
+    matrices.Paired: emit_paired,
     matrices.Limbed: emit_limbed,
     matrices.Lookup: emit_lookup,
     attention.AttendMany: emit_attend_many,

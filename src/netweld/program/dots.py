@@ -1,8 +1,9 @@
 """The multiply instructions, as packing, the cost model and the microkernel see them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from netweld.dims import Size, ceil_div
+from netweld.program.pairs import PAIRED_STEPS
 from netweld.program.view import ITEM_BYTES
 
 
@@ -14,7 +15,7 @@ class Dot:
     float32 multiply-adds, and `temporaries` are the registers that it needs meanwhile. One that
     `saturates` is right only for weights whose pairs cannot overflow 16 bits. Weights that are
     narrower than the sources are widened as they are loaded. A matrix unit takes several
-    `steps_at_once`, for `MATRIX_ROWS` rows.
+    `steps_at_once`, for `MATRIX_ROWS` rows. The steps of a sum are a multiple of `grain`.
     """
 
     name: str
@@ -26,6 +27,7 @@ class Dot:
     temporaries: int = 0
     saturates: bool = False
     steps_at_once: int = 1
+    grain: int = 1
 
     @property
     def source_bytes(self) -> int:
@@ -39,10 +41,11 @@ class Dot:
 
     def steps(self, channels: Size) -> Size:
         """A last step that is not full meets weights of zero."""
-        return ceil_div(channels, self.depth)
+        return ceil_div(channels, self.depth * self.grain) * self.grain
 
 
 FMA = Dot("fma", "float32", "float32", "float32", 1)
+PAIRED = replace(FMA, name="pairs", cost=0.75, temporaries=3, grain=PAIRED_STEPS)
 PMADDWD = Dot("pmaddwd", "int16", "int16", "int32", 2, cost=1.25, temporaries=1)
 PMADDUBSW = Dot("pmaddubsw", "uint8", "int8", "int32", 4, cost=2, temporaries=2, saturates=True)
 # Two steps share one widening, after sources that could overflow have been split. Its tile has

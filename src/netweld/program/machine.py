@@ -39,7 +39,8 @@ class Isa:
 class Machine:
     """Cache sizes are in bytes; the first two levels belong to one core.
 
-    Rates are the bytes per cycle that one core can stream.
+    Rates are the bytes per cycle that one core can stream. With `has_spare_adders`, vectors are
+    added at full speed while others are multiplied.
     """
 
     isa: Isa
@@ -49,6 +50,7 @@ class Machine:
     l3: int = 16 << 20
     l3_rate: int = 14
     memory_rate: int = 7
+    has_spare_adders: bool = False
 
 
 @dataclass(frozen=True)

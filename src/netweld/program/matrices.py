@@ -115,6 +115,14 @@ class Decoded(BySlabs):
 
 
 @dataclass(frozen=True)
+class Paired(Decoded):
+    """Rows and weights are balanced: see `pairs.py`. The factors' second row is their inverses."""
+
+    input_factors: View
+    column_factors: View
+
+
+@dataclass(frozen=True)
 class Limbed(BySlabs):
     """Rows and weights are split into limbs, for the matrix unit."""
 

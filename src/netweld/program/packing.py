@@ -3,17 +3,24 @@
 import json
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from netweld.program.arrays import Array
+from netweld.program.pairs import PAIRED_STEPS, balance_of, nearest_powers
 from netweld.program.winograd import Scheme
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Panels of `width` blocks, whose steps take `depth` inputs. `schemes` transform the taps."""
+    """Panels of `width` blocks, whose steps take `depth` inputs. `schemes` transform the taps.
+
+    Weights for `paired` sums are balanced, and a group's panels are followed by its terms. First,
+    for each position and block, come the columns' factors, and their pairs' sums times minus
+    those. Then come the inputs' factors, up to a whole vector.
+    """
 
     dtype: str
     lanes: int
@@ -21,6 +28,22 @@ class Layout:
     depth: int
     fold: int = 1
     schemes: tuple[Scheme, ...] = ()
+    paired: bool = False
+
+    def length(self, shape: tuple[int, ...]) -> int:
+        """The elements of one group, for filters of this shape."""
+        _, outputs, inputs, *window = shape
+        taps, grain = math.prod(window), PAIRED_STEPS if self.paired else self.depth
+        if self.schemes:
+            down, across = self.schemes
+            taps = taps // (down.window * across.window) * down.products * across.stored
+        panels = _rounded_up(outputs, self.lanes) * _rounded_up(inputs, grain) * taps
+        terms = 2 * self._positions * _rounded_up(outputs, self.lanes)
+        return panels + self.paired * (terms + _rounded_up(inputs, self.lanes))
+
+    @property
+    def _positions(self) -> int:
+        return math.prod(scheme.points for scheme in self.schemes)
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
@@ -32,9 +55,46 @@ class Layout:
 
     def fill(self, filters: Array, place: Array) -> None:
         """`filters` are (groups, outputs, inputs, *taps), and `place` is zeroed memory."""
-        if place.size:
-            words = place.view(self.dtype).reshape(len(filters), -1, self.depth)
+        if not place.size:
+            return
+        words = place.view(self.dtype).reshape(len(filters), -1, self.depth)
+        if self.paired:
+            for own, group in zip(filters, words, strict=True):
+                self._paired(own, group)
+        else:
             (self._transformed if self.schemes else self._direct)(filters, words)
+
+    def _paired(self, filters: Array, place: Array) -> None:
+        outputs, inputs = filters.shape[:2]
+        padded, width = _rounded_up(outputs, self.lanes), self.width * self.lanes
+        balance = balance_of(filters[first:][:width] for first in range(0, outputs, width))
+        ends = [2 * self._positions * padded, _rounded_up(inputs, self.lanes)]
+        panels, terms, factors = np.split(place, [-sum(ends), -ends[1]])
+        factors[:inputs, 0] = balance.inputs
+        terms = terms.reshape(self._positions, -1, 2, self.lanes)
+        columns = np.pad(balance.columns, (0, padded - outputs)).reshape(-1, self.lanes)
+        terms[:, :, 0] = self._transforms[1][:, None, None] * columns if self.schemes else columns
+        missing = [(0, 0), (0, -inputs % PAIRED_STEPS), *[(0, 0)] * (filters.ndim - 2)]
+        steps = len(panels) // padded
+        for first in range(0, outputs, width):
+            own = replace(balance, columns=balance.columns[first:][:width])
+            balanced = own.applied(filters[first:][:width])
+            balanced = np.pad(balanced, missing) if np.any(missing) else balanced
+            panel = panels[first * steps :][: width * steps]
+            (self._transformed if self.schemes else self._direct)(balanced[None], panel[None])
+            runs = panel.reshape(self._positions, -1, PAIRED_STEPS, len(panel) // steps)
+            pairs = np.einsum("psc,psc->pc", runs[:, :, 0], runs[:, :, 1], dtype=np.float64)
+            blocks = terms[:, first // self.lanes :][:, : self.width]
+            blocks[:, :, 1] = -pairs.reshape(len(blocks), -1, self.lanes) * blocks[:, :, 0]
+
+    @cached_property
+    def _transforms(self) -> tuple[list[Array], Array]:
+        """For each position, what makes its weights of the taps, and the factor taken out of it."""
+        down, across = self.schemes
+        matrices = [np.kron(y, x) for y in down.weights() for x in across.weights()]
+        squares = [np.square(each).sum() if self.paired else 1 for each in matrices]
+        factors = nearest_powers(np.array(squares, float))
+        return [(m / x).astype(self.dtype) for m, x in zip(matrices, factors, strict=True)], factors
 
     def _panels(self, filters: Array, place: Array) -> Iterator[tuple[Array, Array]]:
         """Each one's place as (steps, outputs, depth), with its filters. The last may be narrow."""
@@ -58,17 +118,18 @@ class Layout:
 
     def _transformed(self, filters: Array, place: Array) -> None:
         down, across = self.schemes
-        matrices = [
-            np.kron(y, x).astype(self.dtype) for y in down.weights() for x in across.weights()
-        ]
         for panel, by_tap in self._panels(filters, place):
             taps = np.ascontiguousarray(by_tap, self.dtype)
             taps = taps.reshape(-1, down.window * across.window, *taps.shape[1:])
-            for matrix in matrices:
+            for matrix in self._transforms[0]:
                 position, panel = np.split(panel, [len(taps) * len(matrix) * taps.shape[2]])
                 rows = position.reshape(len(taps), len(matrix), *taps.shape[2:])
                 # einsum, because matmul would wake the BLAS library's threads, which then spin.
                 np.einsum("pt,dtiok->dpiok", matrix, taps, out=rows)
+
+
+def _rounded_up(count: int, unit: int) -> int:
+    return math.ceil(count / unit) * unit
 
 
 def _in_steps(filters: Array, depth: int) -> Array:

@@ -22,7 +22,7 @@ def is_trained_layer(node: ir.Node, kind: str) -> bool:
     if weight is None or weight.dtype == ir.DataType.STRING:
         return False
     # Only quantizing packs weights into a few bits, and reading them would unpack them all.
-    return weight.dtype.bitwidth < 8 or not _is_hand_made(weight.numpy())
+    return weight.dtype.bitwidth < 8 or not is_hand_made(weight.numpy())
 
 
 def _stored(value: ir.Value | None) -> ir.TensorProtocol | None:
@@ -35,7 +35,7 @@ def _stored(value: ir.Value | None) -> ir.TensorProtocol | None:
     return None if value is None else constant_tensor(value) or value.const_value
 
 
-def _is_hand_made(weight: Array) -> bool:
+def is_hand_made(weight: Array) -> bool:
     """Whole, of few magnitudes, of one sign, or a symmetric filter. A sample decides."""
     sample = _sample(weight)
     sample = sample[sample != 0]

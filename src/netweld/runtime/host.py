@@ -4,7 +4,9 @@ import ctypes
 import platform
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
+from typing import Any
 
 from netweld.errors import InputError, UnsupportedError
 from netweld.process.llvm import llvm
@@ -65,16 +67,18 @@ def runnable_isa(name: str | None) -> Isa:
 
 
 @cache
-def _cache_sizes() -> dict[str, int]:
+def _cache_sizes() -> dict[str, Any]:
     return {f"l{level}": size for level, size in data_caches() if size and level <= 3}
 
 
 @cache
-def _rates() -> dict[str, int]:
-    """A core of Intel's servers has fewer misses under way, on a longer path, than others have."""
-    is_server = "avx512" in runnable_isas() and not llvm.get_host_cpu_name().startswith("znver")
-    return {"l3_rate": 9, "memory_rate": 5} if is_server else {}
+def _is_zen() -> bool:
+    return bool(llvm.get_host_cpu_name().startswith("znver"))
 
 
 def host_machine(isa: Isa, threads: int) -> Machine:
-    return Machine(isa, threads, **_cache_sizes(), **_rates())
+    machine = Machine(isa, threads, has_spare_adders=_is_zen())
+    if "avx512" in runnable_isas() and not _is_zen():
+        # A core of Intel's servers has fewer misses under way, on a longer path, than others have.
+        machine = replace(machine, l3_rate=9, memory_rate=5)
+    return replace(machine, **_cache_sizes())

@@ -224,14 +224,16 @@ class Function(VectorCode):
         for start, count in self.pieces(first, last, sorted({length, 1}, reverse=True)):
             yield [start + n for n in range(count)]
 
-    def vectors(self, first: Int, last: Int, size: Size) -> Iterator[tuple[Int, Int | None]]:
+    def vectors(
+        self, first: Int, last: Int, size: Size, carry: list[Value] | None = None
+    ) -> Iterator[tuple[Int, Int | None]]:
         """A loop over whole vectors, then the partial one that ends the axis: (vector, count)."""
         if size % self.lanes == 0:
-            for vector in self.range(first, last):
+            for vector in self.range(first, last, carry=carry):
                 yield vector, None
             return
         whole = self.size(size // self.lanes)
-        for vector in self.range(first, self.minimum(last, whole)):
+        for vector in self.range(first, self.minimum(last, whole), carry=carry):
             yield vector, None
-        with self.when(self.less(whole, last)):
+        with self.when(self.less(whole, last), carry):
             yield whole, self.size(size % self.lanes)

@@ -253,6 +253,12 @@ class VectorCode(Code):
         text = f"getelementptr {element}, {pointer}, {offsets}"
         return self.pure(text, "pointer", self.lanes, (pointer, offsets))
 
+    def keep_alive(self, *values: Value) -> None:
+        """Their registers are not reused before this point."""
+        self.declarations["declare void @llvm.fake.use(...)"] = None
+        for value in values:
+            self.statement(f"call void (...) @llvm.fake.use({value})")
+
     def prefetch(self, pointer: Value, level: int = 2, write: bool = False) -> None:
         options = [literal(number, "int32") for number in (write, 4 - level, 1)]
         self.statement(self.call_text("void", "llvm.prefetch.p0", [pointer, *options]))

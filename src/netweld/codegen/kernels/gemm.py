@@ -19,7 +19,9 @@ from netweld.codegen.kernels.microkernel import (
 )
 from netweld.codegen.kernels.split import SplitSources
 from netweld.codegen.kernels.taps import Taps
+from netweld.codegen.kernels.windows import PairedWindows
 from netweld.dims import ceil_div, product
+from netweld.program.dots import PAIRED
 from netweld.program.kernels import Gemm
 from netweld.program.view import block_stride
 
@@ -37,7 +39,9 @@ class _Emitter:
         self.staged_step = block_stride(kernel.chunk, f.lanes)
         staged_size = ceil_div(kernel.source.shape[-1], f.lanes) * self.staged_step
         self.prologue = Formula(kernel.prologue) if kernel.prologue else None
-        self.staged = f.scratch(staged_size, self.dtype) if kernel.prologue else None
+        computed = self.computed if kernel.prologue else None
+        self.paired = PairedWindows(f, kernel, self.taps, computed) if self.dot == PAIRED else None
+        self.staged = f.scratch(staged_size, self.dtype) if computed and not self.paired else None
         self.outer: Sequence[Int] = ()
         self.first: Int = 0
         self.pixel: Int = 0
@@ -53,7 +57,7 @@ class _Emitter:
         for task in f.tasks([*outer_shape, *[chunks, panels][::order]]):
             self.outer, (chunk, panel) = task[:-2], task[-2:][::order]
             self.first, last = f.chunk(chunk, kernel.chunk, pixels)
-            if self.prologue or self.split:
+            if self.prologue or self.split or self.paired:
                 content = self.first
                 for coordinate, size in zip(self.outer, outer_shape, strict=True):
                     content = content * f.size(size) + coordinate
@@ -98,17 +102,21 @@ class _Emitter:
 
     def stage(self, last: Int) -> None:
         """Bring this chunk's source into scratch memory, if it is read from there."""
-        f, channels, prologue = self.f, self.kernel.source.shape[-1], self.prologue
-        if self.split:
-            self.split.stage(self.outer, self.first, last)
-        if prologue is None:
+        f, channels = self.f, self.kernel.source.shape[-1]
+        if copy := self.split or self.paired:
+            copy.stage(self.outer, self.first, last)
+        if self.staged is None:
             return
         for block, pixel in f.ranges(
             [(0, f.size(ceil_div(channels, f.lanes))), (self.first, last)]
         ):
-            count = f.lanes_left(channels, block)
-            value = prologue.at(f, self.point(pixel, self.taps.coordinates(pixel)[0], block, count))
+            value = self.computed(pixel, block, f.lanes_left(channels, block))
             f.store(self.staged_at(pixel, block), f.splat(value))
+
+    def computed(self, pixel: Int, block: Int, count: Int | None) -> Value:
+        assert self.prologue is not None
+        point = self.point(pixel, self.taps.coordinates(pixel)[0], block, count)
+        return self.prologue.at(self.f, point)
 
     def staged_at(self, pixel: Int, block: Int = 0) -> Value:
         assert self.staged is not None
@@ -138,7 +146,9 @@ class _Emitter:
         panel = replace(self.panel(pixel, height, block, width), fold=fold)
         if self.kernel.is_large:
             self.fetch_results(pixel, positions, block, width)
-        if self.split:
+        if self.paired:
+            sums = self.paired.products(self.outer, pixel - self.first, height, block, width, panel)
+        elif self.split:
             self.split.multiply(sums, pixel - self.first, height, panel)
         elif self.staged is not None:
             rows = [self.staged_at(pixel + i) for i in range(height)]

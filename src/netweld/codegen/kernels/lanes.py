@@ -26,12 +26,11 @@ def transposed(f: VectorCode, square: Sequence[Value]) -> list[Value]:
 
 
 def sums_of_rows(f: VectorCode, square: Sequence[Value]) -> Value:
-    """Lane `n` is the sum of vector `n`."""
+    """Lane `n` is the sum of vector `n`. Fewer vectors, a power of two, repeat along the lanes."""
     rows = list(square)
     for bit in _bits(f):
-        rows = [
-            f.add(*_exchanged(f, a, b, bit)) for a, b in zip(rows[::2], rows[1::2], strict=True)
-        ]
+        pairs = zip(rows[::2], rows[1::2] or rows, strict=True)
+        rows = [f.add(*_exchanged(f, a, b, bit)) for a, b in pairs]
     return rows[0]
 
 

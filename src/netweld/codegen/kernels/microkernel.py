@@ -7,7 +7,7 @@ from netweld.codegen.builder.function import Function
 from netweld.codegen.builder.values import Int, Value
 from netweld.codegen.dots import accumulate, load_weights, word_type
 from netweld.program.arrays import LINE_BYTES
-from netweld.program.dots import FMA, Dot
+from netweld.program.dots import FMA, PAIRED, Dot
 from netweld.program.view import ITEM_BYTES
 
 # Steps of the sum per loop iteration. More gains no speed and costs compile time.
@@ -42,6 +42,11 @@ def per_line(dtype: str) -> int:
     return LINE_BYTES // ITEM_BYTES[dtype]
 
 
+def odd_lines(count: int, dtype: str = "float32") -> int:
+    """A stride for so many elements that keeps rows in different sets of the cache."""
+    return (-(-count // per_line(dtype)) | 1) * per_line(dtype)
+
+
 def vectors_per_line(f: Function, dtype: str) -> int:
     return max(per_line(dtype) // f.lanes, 1)
 
@@ -66,6 +71,25 @@ def unfolded(f: Function, sums: Value, fold: int) -> Value:
         evens, odds = ([(2 * n + odd) % f.lanes for n in range(f.lanes)] for odd in (0, 1))
         sums = f.add(f.shuffle(sums, sums, evens), f.shuffle(sums, sums, odds))
     return sums
+
+
+def _with_pair(
+    f: Function, sums: list[Value], rows: Sequence[Value], weights: Value, panel: Panel
+) -> list[Value]:
+    """Two steps in one multiplication: see `program/pairs.py`."""
+    totals, added = iter(sums), []
+    columns = [
+        [f.load(f.advance(weights, k * panel.step + j * panel.block_step)) for k in (0, 1)]
+        for j in range(len(sums) // len(rows))
+    ]
+    for row in rows:
+        a, b = (f.splat(f.load(f.advance(row, k), vector=False)) for k in (0, 1))
+        for x, y in columns:
+            factors = f.add(a, y), f.add(b, x)
+            added.append(f.fma(*factors, next(totals)))
+            # Or LLVM would put the sum in a factor's register, and then spill the tile.
+            f.keep_alive(*factors)
+    return added
 
 
 def multiply(
@@ -107,7 +131,9 @@ def multiply(
         ]
         whole = f.isa.by_lane and row_step == dot.depth and steps == f.lanes
         scalars = [f.load(row, word) for row in at] if whole else []
-        for k in range(steps):
+        if dot == PAIRED:
+            carry[: len(sums)] = _with_pair(f, carry[: len(sums)], at, weights, panel)
+        for k in range(2 * (dot == PAIRED), steps):
             vectors = [
                 load_weights(
                     f, dot, f.advance(weights, k * panel.step + j * panel.block_step, dot.weight)

@@ -12,6 +12,7 @@ from netweld.graph.query import Array, attribute, constant_array, constant_tenso
 from netweld.lower.schedule.setting import Setting
 from netweld.program.machine import Isa
 from netweld.program.matrices import LIMB_RANGE, RUN
+from netweld.program.pairs import Balance, balance_of
 
 # Large arrays are handled in pieces that stay cached.
 _PIECE = 1 << 17
@@ -62,6 +63,20 @@ class Matrix:
         ends = [floats.view(f"{kind}{floats.itemsize}").max(1).view(floats.dtype) for kind in "iu"]
         peaks = np.abs(ends).max(0).astype(np.float32)
         return bool(((peaks == 0) | ((peaks > 1 / LIMB_RANGE) & (peaks < LIMB_RANGE))).all())
+
+    @cached_property
+    def balance(self) -> Balance:
+        return balance_of(map(self._real, row_pieces(self.values)))
+
+    def _real(self, rows: slice) -> Array:
+        if not self.bits:
+            return self.values[rows]
+        codes, zeros = (self.unsigned(each[rows]) for each in (self.values, self.zeros))
+        zeros, scales = (
+            each.repeat(self.group, 1)[:, : codes.shape[1]] for each in (zeros, self.scales[rows])
+        )
+        real: Array = np.subtract(codes, zeros, dtype=np.float32) * scales
+        return real
 
     def unsigned(self, integers: Array) -> Array:
         """Codes or zero points, moved up by half their range if they are signed."""

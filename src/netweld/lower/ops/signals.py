@@ -29,18 +29,23 @@ _RADICES = (7, 5, 3, 4, 2)
 _LONGEST_BITS = 30
 # Rows are transformed side by side only while this many points hold them all.
 _CACHED_POINTS = 1 << 16
+_ZERO = constant(0)
 
 
 class _Complex(NamedTuple):
     real: Expr
     imaginary: Expr
 
+    @property
+    def is_real(self) -> bool:
+        return self.imaginary.op == "constant" and self.imaginary.number == 0
+
     def times(self, other: "_Complex") -> "_Complex":
         (a, b), (c, d) = self, other
         return _Complex(a * c - b * d, a * d + b * c)
 
     def scaled(self, factor: Expr) -> "_Complex":
-        return _Complex(self.real * factor, self.imaginary * factor)
+        return _Complex(self.real * factor, _ZERO if self.is_real else self.imaginary * factor)
 
     def never_real(self, level: Expr) -> "_Complex":
         """Unless `level` is 0. The change is far below the rounding error of such a sum."""
@@ -48,7 +53,7 @@ class _Complex(NamedTuple):
         return _Complex(self.real, where(is_real, level * 2.0**-32, self.imaginary))
 
     def conjugate(self) -> "_Complex":
-        return _Complex(self.real, -self.imaginary)
+        return self if self.is_real else _Complex(self.real, -self.imaginary)
 
 
 # Gives a row's first inputs, for a shape that ends in their number.
@@ -65,7 +70,7 @@ def _planes(view: View) -> list[View]:
 
 def _loaded(view: View, read: Callable[[View], Expr] = load) -> _Complex:
     real, *imaginary = map(read, _planes(view))
-    return _Complex(real, imaginary[0] if imaginary else constant(0))
+    return _Complex(real, imaginary[0] if imaginary else _ZERO)
 
 
 def _first(view: View, shape: Shape) -> _Complex:
@@ -141,8 +146,14 @@ def _by_chirp(
     _transform(context, plan, taps.conjugate(), points, response, _BIN)
     shape = (*rows, given)
     filtered = _BIN.times(_first(response, (*rows, points))).conjugate()
-    _transform(context, plan, inputs(shape).times(_first(chirp, shape)), given, spectra, filtered)
+    signal = inputs(shape)
+    _transform(context, plan, signal.times(_first(chirp, shape)), given, spectra, filtered)
     bins = _BIN.conjugate().scaled(constant(1) / points).times(_first(chirp, output.shape[:-1]))
+    if signal.is_real:
+        # The lowest and the middle bin are real, and the chirp would leave noise in them.
+        doubled = context.position(output.shape[:-1], len(rows)) * 2
+        is_real = doubled.compare("equal", 0).apply("or", doubled.compare("equal", length))
+        bins = _Complex(bins.real, where(is_real, _ZERO, bins.imaginary))
     _transform(context, plan, _loaded(spectra), points, output, finish(bins, result(2) / points))
 
 

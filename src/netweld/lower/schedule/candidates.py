@@ -12,9 +12,11 @@ from netweld.lower.schedule import integers
 from netweld.lower.schedule.cost import Plan, Problem, other_plans, plan_direct
 from netweld.lower.schedule.job import Product
 from netweld.lower.schedule.packing import Filters
+from netweld.lower.schedule.pairs import paired_problem, suits_pairs
 from netweld.lower.schedule.setting import Setting
 from netweld.lower.schedule.staging import stagings, with_pointers
 from netweld.lower.schedule.winograd import Choice, Ranking, fewest_pixels, ranked_choices, varied
+from netweld.program.dots import PAIRED
 from netweld.program.kernels import Window
 from netweld.program.view import ITEM_BYTES, View
 
@@ -36,6 +38,7 @@ class Candidates:
         self.form = integers.Direct(job) if job.zero is None else integers.direct_form(setting, job)
         self.problem = direct_problem(setting, self.form.job)
         self._staged = self.form.job.prologue is not None
+        self._may_pair = suits_pairs(setting, job)
         self._plans = self._direct_plans(setting)
         self.direct = self._plans[0]
 
@@ -44,6 +47,8 @@ class Candidates:
         plain = plan_direct(setting, self.problem, self._staged)
         layer = setting, self.form.job, self.problem
         plans = [with_pointers(*layer, plain), *stagings(*layer)]
+        if self._may_pair:
+            plans.append(plan_direct(setting, paired_problem(*layer), False))
         return sorted(plans, key=lambda plan: plan.cycles)
 
     @cached_property
@@ -76,6 +81,7 @@ class Candidates:
             (lambda schemes: True)
             if job.zero is None
             else integers.usable_schemes(setting, weights),
+            self._may_pair,
         )
 
     @cached_property
@@ -89,7 +95,10 @@ class Candidates:
 
     def __iter__(self) -> Iterator[Candidate]:
         """After each algorithm's best come variations: first of the better one, then in turns."""
-        direct = chain(self._plans, other_plans(self.setting, self.problem, self._staged))
+        problem = self.problem
+        if self.direct.dot == PAIRED:
+            problem = paired_problem(self.setting, self.job, problem)
+        direct = chain(self._plans, other_plans(self.setting, problem, self._staged))
         winograd = varied(self._ranking)
         best = next(winograd, None)
         if best is None:
@@ -122,7 +131,11 @@ class Candidates:
         if 0 in family:
             return family
         plan = usual if isinstance(usual, Plan) else self.direct
-        few = replace(plan, panels_outermost=True, chunk=min(family)) if family else plan
+        few = (
+            replace(plan, panels_outermost=plan.dot != PAIRED, chunk=min(family))
+            if family
+            else plan
+        )
         return {0: (setting, few), **family}
 
     def _direct_cycles(self, setting: Setting) -> float:

@@ -12,7 +12,7 @@ from functools import lru_cache, partial
 from netweld.dims import Size, ceil_div, maximum
 from netweld.lower.schedule.setting import Setting
 from netweld.program.arrays import LINE_BYTES
-from netweld.program.dots import FMA, SPLIT, SPLIT_ROWS, Dot
+from netweld.program.dots import FMA, PAIRED, SPLIT, SPLIT_ROWS, Dot
 from netweld.program.kernels import Tile
 
 _LATENCY = 4
@@ -25,6 +25,8 @@ _MAX_PREFETCHES = 12
 _FOLDING_REGISTERS = 4
 # Cycles to check and stage one step of one row.
 _SPLITTING = 0.4
+# Cycles to balance a row and each vector of it, and to correct a vector of paired sums.
+_BALANCING, _BALANCING_VECTOR, _CORRECTING = 20, 3, 1.5
 # Fewer than this do not repay a thread for reading all the weights.
 FEWEST_PIXELS = 40
 
@@ -56,6 +58,7 @@ class Plan:
     chunk: Size
     panels_outermost: bool = False
     prefetch: int = 0
+    dot: Dot = FMA
 
 
 def finishing(size: int, total: Size) -> tuple[int, ...]:
@@ -86,6 +89,7 @@ def tiles(setting: Setting, problem: Problem) -> Iterator[Tile]:
     for width in [problem.width] if problem.width else range(1, widest + 1):
         # Beside the sums: a vector per block, and the scalars of one row or of every row.
         spare = 1 + problem.dot.temporaries if problem.fold == 1 else _FOLDING_REGISTERS
+        spare += width * (problem.dot == PAIRED)
         tallest = max(min((isa.registers - spare - width) // (width + isa.by_lane), most_rows), 1)
         blocks = finishing(width, problem.blocks) if isinstance(problem.blocks, int) else (width, 1)
         heights = range(tallest, max(tallest * 4 // 7, 1) - 1, -1)
@@ -109,6 +113,11 @@ def tile_cycles(
             )
             total += panels * count * (depth * step + height * width + 20)
     return total
+
+
+def pairing_cycles(setting: Setting, depth: int, blocks: int) -> float:
+    """What paired sums add for each row."""
+    return _BALANCING + _BALANCING_VECTOR * depth / setting.lanes + _CORRECTING * blocks
 
 
 def prefetch_lines(setting: Setting, tile: Tile, chunk: Size, rows: Size, dot: Dot = FMA) -> int:
@@ -149,7 +158,7 @@ def other_plans(setting: Setting, problem: Problem, staged: bool) -> Iterator[Pl
     unit = maximum(problem.line or best.tile.rows[0], 1)
     yield from others[:2]
     yield replace(best, chunk=maximum(best.chunk // (unit * 3), 1) * unit)
-    if problem.dot != SPLIT and not staged:
+    if problem.dot not in (SPLIT, PAIRED) and not staged:
         yield replace(best, panels_outermost=not best.panels_outermost)
     asked = prefetch_lines(setting, best.tile, best.chunk, problem.rows, problem.dot)
     yield replace(best, prefetch=0 if best.prefetch else asked)
@@ -184,4 +193,6 @@ def _plan(setting: Setting, problem: Problem, staged: bool, tile: Tile) -> Plan:
     cycles = max(cycles, waiting) + waiting / 4
     if dot == SPLIT:
         cycles += rows * depth * _SPLITTING
-    return Plan(cycles * outer, tile, chunk, heavy and dot != SPLIT, prefetch)
+    if dot == PAIRED:
+        cycles += rows * pairing_cycles(setting, depth, blocks)
+    return Plan(cycles * outer, tile, chunk, heavy and dot not in (SPLIT, PAIRED), prefetch, dot)

@@ -4,17 +4,32 @@ import math
 from dataclasses import dataclass, replace
 from typing import Annotated
 
+import numpy as np
+
 from netweld.dims import ceil_div, maximum, minimum, product
+from netweld.graph.query import Array
 from netweld.lower.op import Op, Scheduled, Work, scheduler
 from netweld.lower.operands.matrices import Matrix
 from netweld.lower.schedule.cost import MEMORY_RATE, finishing, share_of
+from netweld.lower.schedule.pairs import may_pair
 from netweld.lower.schedule.panels import pack_panels
 from netweld.lower.schedule.setting import Setting
-from netweld.program.dots import MATRIX_ROWS, PMADDUBSW
+from netweld.program.dots import MATRIX_ROWS, PAIRED, PMADDUBSW
 from netweld.program.expression import Expr
-from netweld.program.matrices import LIMB_STEPS, LIMBS, Decoded, Limbed, Lookup, Packing, Streamed
+from netweld.program.matrices import (
+    LIMB_STEPS,
+    LIMBS,
+    Decoded,
+    Limbed,
+    Lookup,
+    Packing,
+    Paired,
+    Streamed,
+)
+from netweld.program.pairs import inverse
 from netweld.program.roles import Role
 from netweld.program.view import View
+from netweld.rounding.weights import is_hand_made
 
 # The steps of a row that share a scale when it is rounded. Twice as many save a twentieth of the
 # time, but one outlier then costs more of its neighbours their digits.
@@ -25,8 +40,8 @@ _STREAMS = 4
 _TALLEST_ROUNDED, _TALLEST_STREAMED, _TALLEST = 4, 8, 12
 _TASKS_PER_THREAD = 4
 _MOST_ROWS, _LIMB_ROWS = 1024, 288
-# The most steps of a slab, for floats and for limbs.
-_SLAB, _LIMB_SLAB = 2048, 768
+# The most steps of a slab, for floats, for limbs and for pairs.
+_SLAB, _LIMB_SLAB, _PAIRED_SLAB = 2048, 768, 512
 # Up to so many rows, no kernel for many repays decoding the weights first.
 _FEW_ROWS = 8
 
@@ -69,7 +84,7 @@ def _even_share(total: int, most: int, threads: int, unit: int) -> int:
 class _Product:
     def __init__(self, work: TimesMatrix, op: Op, setting: Setting) -> None:
         self.work, self.output, self.formula = work, op.output, _formula(op, work.matrix)
-        self.machine, self.isa = setting.machine, setting.machine.isa
+        self.memory, self.machine, self.isa = setting.memory, setting.machine, setting.machine.isa
         self.weights, self.packing = _packed(setting, work.matrix)
         self.rows = product(work.source.shape[:-1])
         self.panels = math.ceil(len(work.matrix.values) / self.packing.columns)
@@ -140,6 +155,33 @@ class _Product:
         prefetch = 2 if packing.element == "float32" else 1
         return Decoded(self.output, self.formula, *operands, self.heights(self.tallest), prefetch)
 
+    def with_inverses(self, factors: Array, length: int) -> View:
+        padded = np.pad(factors, (0, length - len(factors)))
+        return self.memory.constant(np.stack([padded, inverse(padded)]), "float32")
+
+    def paired(self) -> Paired:
+        """Threads share out the rows, if enough to repay each for balancing the weights."""
+        packing, l2, threads = self.packing, self.machine.l2, self.machine.threads
+        slab, balance = self.slab(_PAIRED_SLAB), self.work.matrix.balance
+        spare = self.isa.registers - 1 - PAIRED.temporaries - 2 * self.width
+        tallest, most = min(spare // self.width, _TALLEST), max(l2 // 3 // (slab * 4), 1)
+        most = min(most, _LIMB_ROWS)
+        sharers = minimum(maximum(self.rows // (_LIMB_ROWS // 3), 1), threads)
+        chunk = share_of(self.rows, most, sharers, tallest)
+        widest = max(l2 // 3 // (most * packing.columns * 4), 1) if slab < packing.depth else 1
+        share = share_of(self.panels, widest, ceil_div(threads, sharers), 1)
+        operands = self.work.source, self.weights, packing, chunk, share, slab
+        # The kernel balances the weights as they are stored.
+        columns = np.ldexp(balance.columns, self.work.matrix.floats.exponent)
+        factors = (
+            self.with_inverses(balance.inputs, packing.groups * packing.group + self.isa.lanes),
+            self.with_inverses(columns, self.panels * packing.columns),
+        )
+        prefetch = 2 if packing.element == "float32" else 1
+        return Paired(
+            self.output, self.formula, *operands, self.heights(tallest), prefetch, *factors
+        )
+
     def limbed(self) -> Limbed:
         """Threads share out the rows, if enough to repay each for splitting the weights."""
         l2, threads, slab = self.machine.l2, self.machine.threads, self.slab(_LIMB_SLAB)
@@ -167,6 +209,12 @@ def _schedule_product(work: TimesMatrix, op: Op, setting: Setting) -> list[Sched
         return [few]
     if job.isa.matrix and setting.winograd and work.matrix.suits_limbs:
         many = Scheduled(job.limbed(), f"limbs of {element}", cycles, flops)
+    elif (
+        job.rows != 1
+        and may_pair(setting)
+        and (work.matrix.bits or not is_hand_made(work.matrix.values))
+    ):
+        many = Scheduled(job.paired(), f"pairs of {element}", cycles, flops)
     else:
         many = Scheduled(job.decoded(), f"panels of {element}", cycles, flops)
     most = min(streamed.chunk, _FEW_ROWS)

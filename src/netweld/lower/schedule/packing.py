@@ -9,7 +9,7 @@ import numpy as np
 
 from netweld.graph.query import Array
 from netweld.lower.schedule.setting import Setting
-from netweld.program.dots import FMA, Dot
+from netweld.program.dots import FMA, PAIRED, Dot
 from netweld.program.packing import Layout
 from netweld.program.roles import Role
 from netweld.program.view import View
@@ -24,10 +24,8 @@ class Filters:
     key: Annotated[Hashable, Role.UNTOUCHED]
 
 
-def _packed(setting: Setting, filters: Filters, layout: Layout, taps: int) -> View:
-    groups, outputs, inputs = filters.array.shape[:3]
-    padded = math.ceil(outputs / layout.lanes) * layout.lanes
-    shape = groups, padded * math.ceil(inputs / layout.depth) * layout.depth * taps
+def _packed(setting: Setting, filters: Filters, layout: Layout) -> View:
+    shape = len(filters.array), layout.length(filters.array.shape)
     return setting.memory.laid_out(filters.key, filters.array, layout, shape)
 
 
@@ -35,18 +33,16 @@ def pack_direct(
     setting: Setting, filters: Filters, width: int, fold: int = 1, dot: Dot = FMA
 ) -> View:
     setting.panel_widths[filters.key, dot] = width
-    layout = Layout(dot.weight, setting.lanes, width, dot.depth, fold)
-    return _packed(setting, filters, layout, math.prod(filters.array.shape[3:]))
+    layout = Layout(dot.weight, setting.lanes, width, dot.depth, fold, paired=dot == PAIRED)
+    return _packed(setting, filters, layout)
 
 
 def pack_winograd(
     setting: Setting, filters: Filters, width: int, schemes: tuple[Scheme, Scheme], dot: Dot = FMA
 ) -> View:
-    down, across = schemes
-    layers = math.prod(filters.array.shape[3:]) // (down.window * across.window)
-    setting.panel_widths[filters.key, schemes] = width
-    layout = Layout(dot.weight, setting.lanes, width, dot.depth, schemes=schemes)
-    return _packed(setting, filters, layout, layers * down.products * across.stored)
+    setting.panel_widths[filters.key, schemes, dot] = width
+    layout = Layout(dot.weight, setting.lanes, width, dot.depth, 1, schemes, dot == PAIRED)
+    return _packed(setting, filters, layout)
 
 
 def pack_sliding(setting: Setting, filters: Filters) -> View:

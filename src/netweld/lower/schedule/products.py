@@ -16,6 +16,7 @@ from netweld.lower.schedule.setting import Setting
 from netweld.lower.schedule.staging import Staging
 from netweld.lower.schedule.winograd import Choice
 from netweld.program.cells import Staged
+from netweld.program.dots import FMA, PAIRED
 from netweld.program.expression import Expr
 from netweld.program.kernels import Gemm, Window, Winograd
 from netweld.program.view import ITEM_BYTES, View
@@ -48,7 +49,7 @@ def _is_large(setting: Setting, job: Product) -> bool:
 
 
 def _instruction(job: Product) -> str:
-    return "" if job.zero is None else f" {job.dot.name}"
+    return "" if job.dot == FMA else f" {job.dot.name}"
 
 
 def _direct(setting: Setting, job: Product, problem: Problem, plan: Plan) -> Scheduled:
@@ -58,6 +59,8 @@ def _direct(setting: Setting, job: Product, problem: Problem, plan: Plan) -> Sch
     if isinstance(plan, Staging) and isinstance(weights, Filters):
         kind, weights = partial(Staged, cells=plan.cells), plan.arranged(weights)
         job, problem = replace(job, dot=plan.dot), replace(problem, line=None)
+    elif plan.dot == PAIRED:
+        job, problem, fold = replace(job, dot=PAIRED), replace(problem, line=None), 1
     kernel = kind(
         job.output,
         job.formula,
@@ -89,7 +92,7 @@ def _direct(setting: Setting, job: Product, problem: Problem, plan: Plan) -> Sch
 
 def _winograd(setting: Setting, job: Product, choice: Choice) -> Scheduled:
     assert isinstance(job.weights, Filters)
-    tile, (down, across) = choice.tile, choice.schemes
+    job, tile, (down, across) = replace(job, dot=choice.problem.dot), choice.tile, choice.schemes
     band = choice.band(choice.problem.rows)
     prefetch = prefetch_lines(setting, tile, band, choice.problem.rows, job.dot)
     read, written = (view.shape[-1] * ITEM_BYTES[view.dtype] for view in (job.source, job.output))

@@ -31,7 +31,6 @@ _MOST_TAPS = 1024
 class Staging(cost.Plan):
     """`places` say where in the sum each tap's channels start."""
 
-    dot: Dot
     cells: Cells
     places: tuple[int, ...]
 
@@ -144,7 +143,7 @@ def _plan(setting: Setting, job: Product, problem: cost.Problem, dot: Dot) -> St
     prefetch = cost.prefetch_lines(setting, tile, chunk, problem.rows, dot) if streams else 0
     waiting = weight_bytes / setting.machine.memory_rate
     cycles = (max(cycles, waiting) + waiting / 4) * outer
-    return Staging(cycles, tile, chunk, False, prefetch, dot=dot, cells=cells, places=places)
+    return Staging(cycles, tile, chunk, False, prefetch, dot, cells=cells, places=places)
 
 
 def with_pointers(

@@ -9,12 +9,13 @@ from functools import cache, cached_property, partial
 from netweld.dims import Size, product
 from netweld.lower.schedule.cost import (
     Problem,
+    pairing_cycles,
     share_of,
     tile_cycles,
     tiles,
 )
 from netweld.lower.schedule.setting import Setting
-from netweld.program.dots import FMA
+from netweld.program.dots import FMA, PAIRED
 from netweld.program.kernels import Tile, Window
 from netweld.program.view import ITEM_BYTES
 from netweld.program.winograd import MAX_EXACT_POINTS, MAX_POINTS, Scheme
@@ -90,8 +91,9 @@ def _transforms(setting: Setting, problem: Problem, schemes: Schemes) -> tuple[f
     inputs = math.ceil(setting.typical(problem.depth) / setting.lanes)
     inputs *= schemes[0].phases * schemes[1].phases
     positions = _positions(schemes) * (_EXACT_TRANSFORMS if schemes[0].exact else 1)
+    pairing = pairing_cycles(setting, *map(setting.typical, (problem.depth, problem.blocks)))
     return (
-        positions * _INPUT_TRANSFORM * inputs,
+        positions * (_INPUT_TRANSFORM * inputs + pairing * (problem.dot == PAIRED)),
         positions * _OUTPUT_TRANSFORM * setting.typical(problem.blocks),
     )
 
@@ -121,6 +123,10 @@ class Choice:
     tile: Tile
     most: int
     sharers: int
+
+    @property
+    def algorithm(self) -> object:
+        return self.schemes, self.problem.dot
 
     def band(self, rows: Size) -> Size:
         return share_of(rows, self.most, self.sharers, self.tile.rows[0])
@@ -267,10 +273,11 @@ def ranked_choices(
     pixels: Sequence[Size],
     plane: Sequence[Window],
     is_allowed: Callable[[Schemes], bool],
+    may_pair: bool,
 ) -> Ranking:
     """For the last two of the axes of `pixels`. `key` names the weights."""
     *images, height, width = pixels
-    problems = {}
+    problems = []
     down, across = (_schemes_along(window, direct.dot.total != "float32") for window in plane)
     late = _late_schemes(setting, direct, channels, down, across)
     for schemes in itertools.chain(itertools.product(down, across), late):
@@ -287,12 +294,12 @@ def ranked_choices(
         rows = product([*images, *cells])
         if setting.typical(rows) < _FEWEST_USES and _are_large(setting, direct, schemes):
             continue
-        width_of_panel = setting.panel_widths.get((key, schemes))
+        width_of_panel = setting.panel_widths.get((key, schemes, direct.dot))
         if run := schemes[1].late:
             width_of_panel = min(
                 _LATE_FLOATS // (run * setting.lanes), setting.typical(direct.blocks)
             )
-        problems[schemes] = replace(
+        problem = replace(
             direct,
             rows=rows,
             depth=direct.depth // (plane[0].size * plane[1].size),
@@ -301,7 +308,12 @@ def ranked_choices(
             fold=1,
             width=width_of_panel,
         )
-    return setting.remembered(Ranking, direct.rows, tuple(problems.items()))
+        problems.append((schemes, problem))
+        is_one_row = all(scheme.phases == 1 for scheme in schemes) and channels % setting.lanes == 0
+        if may_pair and is_one_row and not run:
+            width_of_panel = setting.panel_widths.get((key, schemes, PAIRED))
+            problems.append((schemes, replace(problem, dot=PAIRED, width=width_of_panel)))
+    return setting.remembered(Ranking, direct.rows, tuple(problems))
 
 
 def varied(ranking: Ranking | None) -> Iterator[Choice]:
@@ -310,9 +322,9 @@ def varied(ranking: Ranking | None) -> Iterator[Choice]:
         return
     yield best
     ranked = ranking.in_order()
-    alike = [choice for choice in ranked if choice.schemes == best.schemes]
+    alike = [choice for choice in ranked if choice.algorithm == best.algorithm]
     turns = itertools.zip_longest(
-        _first_of_each(ranked, lambda choice: choice.schemes),
+        _first_of_each(ranked, lambda choice: choice.algorithm),
         _first_of_each(alike, lambda choice: choice.tile),
         _first_of_each(
             [choice for choice in alike if choice.tile == best.tile],

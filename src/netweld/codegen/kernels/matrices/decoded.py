@@ -39,7 +39,7 @@ class _Emitter:
                 for row, height in f.pieces(top, bottom, kernel.heights):
                     for n in f.range(0, last - first):
                         panel = self.panel(first, n, slab, following, row - top)
-                        sums = self.tile(row, height, panel, slab, slabs.sums(row - top, n))
+                        sums = slabs.added(self.tile(row, height, panel, slab), slab, row - top, n)
                         with f.when(slabs.is_last(slab)):
                             store_tile(f, kernel, sums, row, height, (first + n) * self.width)
 
@@ -62,21 +62,13 @@ class _Emitter:
         floats = decoded if self.is_narrow else self.slabs.start(first + n, slab)
         return Panel(floats, self.packing.columns, f.lanes, ahead, kernel.prefetch)
 
-    def tile(self, row: Int, height: int, panel: Panel, slab: Int, kept: Value) -> list[Value]:
-        """The sums up to this slab. Each starts from zero, which spares a long sum's digits."""
+    def tile(self, row: Int, height: int, panel: Panel, slab: Int) -> list[Value]:
         f, source = self.f, self.kernel.source
         starts = [f.address(source, row_point(f, source, row + n, 0)) for n in range(height)]
         starts = [f.advance(start, slab * self.kernel.slab) for start in starts]
         sums = [f.filled(0.0)] * (height * self.width)
         depth = self.slabs.depth(slab)
         multiply(f, sums, starts, 1, panel, 0, depth)
-        if self.slabs.count > 1:
-            places = [f.advance(kept, n * f.lanes) for n in range(len(sums))]
-            with f.when(f.less(0, slab), sums):
-                sums[:] = map(f.add, sums, map(f.load, places))
-            with f.when(f.negated(self.slabs.is_last(slab))):
-                for place, vector in zip(places, sums, strict=True):
-                    f.store(place, vector)
         return sums
 
 

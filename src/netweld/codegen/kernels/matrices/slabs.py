@@ -34,3 +34,15 @@ class Slabs:
         """Where the sums of a task's row and panel wait for the next slab."""
         place = panel * self.f.size(self.kernel.chunk) + row
         return self.f.advance(self._sums, place * self.packing.columns)
+
+    def added(self, sums: list[Value], slab: Int, row: Int, panel: Int) -> list[Value]:
+        """A tile's sums up to this slab. Each starts from zero, to spare a long sum's digits."""
+        f, sums = self.f, list(sums)
+        if self.count > 1:
+            places = [f.advance(self.sums(row, panel), n * f.lanes) for n in range(len(sums))]
+            with f.when(f.less(0, slab), sums):
+                sums[:] = map(f.add, sums, map(f.load, places))
+            with f.when(f.negated(self.is_last(slab))):
+                for place, vector in zip(places, sums, strict=True):
+                    f.store(place, vector)
+        return sums

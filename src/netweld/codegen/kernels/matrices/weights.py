@@ -81,15 +81,19 @@ class Weights:
         return f.sub(f.widened(code, "float32"), zero)
 
     def runs(
-        self, panel: Int, blocks: Sequence[Int], groups: tuple[Int, Int]
+        self,
+        panel: Int,
+        blocks: Sequence[Int],
+        groups: tuple[Int, Int],
+        carry: list[Value] | None = None,
     ) -> Iterator[tuple[Int, list[list[Value]]]]:
         """The loop over these groups, padding included: a run's first step, and its weights."""
         f, packing = self.f, self.packing
-        for number in f.range(*groups):
+        for number in f.range(*groups, carry=carry):
             group = self.group(panel, number)
             zeros = [self.zero(group, block) for block in blocks]
             scales = [self.scale(group, block) for block in blocks if packing.scale]
-            for run in f.range(0, packing.group // RUN):
+            for run in f.range(0, packing.group // RUN, carry=carry):
                 place, rows = self.run(group, run), []
                 for step in range(RUN):
                     pairs = zip(blocks, zeros, strict=True)

@@ -5,7 +5,7 @@ import math
 
 from netweld.codegen.builder.function import Function, Point
 from netweld.codegen.builder.values import Int, Value
-from netweld.codegen.kernels.microkernel import per_line
+from netweld.codegen.kernels.microkernel import odd_lines
 from netweld.program.kernels import Winograd
 from netweld.program.winograd import Scheme
 
@@ -23,9 +23,8 @@ class Band:
         # What one product sums over, besides the channels: depth taps and phases.
         self.layers = (kernel.windows[0].size, self.down.phases, self.across.phases)
         positions = self.down.points * self.across.points
-        # Odd numbers of cache lines keep rows and positions in different cache sets.
-        self.row_step = _odd_lines(math.prod(self.layers) * self.depth, self.dtype)
-        self.position_step = _odd_lines(kernel.longest_band * self.row_step, self.dtype)
+        self.row_step = odd_lines(math.prod(self.layers) * self.depth, self.dtype)
+        self.position_step = odd_lines(kernel.longest_band * self.row_step, self.dtype)
         self.product_step = (positions | 1) * f.lanes
         self.transformed = f.scratch(positions * self.position_step, self.dtype)
         self.products = f.scratch(kernel.longest_band * kernel.tile.blocks[0] * self.product_step)
@@ -59,7 +58,3 @@ class Band:
             f.advance(start, (j * rows + i) * self.product_step)
             for i, j in itertools.product(range(height), range(width))
         ]
-
-
-def _odd_lines(count: int, dtype: str) -> int:
-    return (-(-count // per_line(dtype)) | 1) * per_line(dtype)

@@ -18,6 +18,7 @@ from netweld.codegen.kernels.microkernel import (
     multiply,
     vectors_per_line,
 )
+from netweld.codegen.kernels.pairs import BalancedRows, PairedWeights
 from netweld.codegen.kernels.reduce import neutral
 from netweld.codegen.kernels.winograd.band import Band
 from netweld.codegen.kernels.winograd.late import LateProducts
@@ -27,6 +28,7 @@ from netweld.codegen.kernels.winograd.transforms import (
     transform_outputs,
 )
 from netweld.dims import ceil_div, product
+from netweld.program.dots import PAIRED
 from netweld.program.kernels import Winograd
 from netweld.program.view import View
 
@@ -44,6 +46,9 @@ class _Emitter(Band):
             for size, scheme, window in zip(plane, kernel.schemes, kernel.windows[1:], strict=True)
         ]
         self.corners = f.scratch(kernel.longest_band * 4, "int64")
+        self.positions = self.down.points * self.across.points
+        count = self.positions * kernel.longest_band
+        self.balanced = BalancedRows(f, count) if self.dot == PAIRED else None
 
     def emit(self) -> None:
         f, kernel = self.f, self.kernel
@@ -61,6 +66,8 @@ class _Emitter(Band):
                     place = (number - first) * self.row_step + self.layer_start(tap, *phase)
                     block = vector * self.joined
                     self.transform_input(group, number - first, [tap, *phase], block, place)
+                if self.balanced:
+                    self.balance(self.balanced, group, last - first)
             first_block, last_block = f.chunk(panel, kernel.tile.blocks[0], blocks)
             for block, width in f.pieces(first_block, last_block, kernel.tile.blocks):
                 if self.across.late:
@@ -77,6 +84,22 @@ class _Emitter(Band):
                     (block - first_block) * kernel.longest_band + number - first
                 ) * self.product_step
                 self.transform_output(group, number - first, block, place)
+
+    def paired_weights(self, group: Int) -> PairedWeights:
+        f, per_block = self.f, self.positions * self.layers[0] * self.steps * self.f.lanes
+        blocks = f.size(ceil_div(self.kernel.output.shape[-1], f.lanes))
+        return PairedWeights(f, self.weights(group, blocks * per_block), blocks, self.positions)
+
+    def balance(self, balanced: BalancedRows, group: Int, count: Int) -> None:
+        f, factors, taps = self.f, self.paired_weights(group).inputs, self.layers[0]
+        for position in f.range(0, self.positions):
+            (start,), steps = self.tile_inputs(position, 0, 1, 0), taps * self.steps
+            first = position * self.kernel.longest_band
+            for rows in balanced.fill(start, self.row_step, first, count, steps, steps):
+                for tap, block in f.ranges([(0, taps), (0, self.blocks)], rows.squares):
+                    step = tap * self.steps + block * f.lanes
+                    vectors = [f.load(f.advance(row, step)) for row in rows.starts]
+                    rows.put(step, vectors, f.advance(factors, block * f.lanes))
 
     def corner(self, number: Int) -> list[Int]:
         """The first output of a transform: image, depth, row and column."""
@@ -213,10 +236,15 @@ class _Emitter(Band):
         panel = Panel(start, width * vector, vector, dot=self.dot)
         panel = fetching_next(f, panel, steps, kernel.prefetch, kernel.tile.rows[0], row, height)
         sums = [f.filled(0, self.dot.total)] * (height * width)
+        columns = (
+            self.paired_weights(group).columns(block, width, position) if self.balanced else []
+        )
         for tap, i, j in f.ranges([(0, taps), (0, tall), (0, wide)], sums):
             rows = self.tile_inputs(position, row, height, self.layer_start(tap, i, j))
             number = (tap * tall + i) * wide + j
             multiply(f, sums, rows, self.dot.depth, panel, number * self.steps, self.steps)
+        if self.balanced:
+            sums = self.balanced.products(sums, position * kernel.longest_band + row, columns)
         places = self.tile_products(position, row, height, width)
         for place, total in zip(places, sums, strict=True):
             f.store(place, total)

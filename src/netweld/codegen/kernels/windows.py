@@ -1,0 +1,73 @@
+"""Each pixel's window as one balanced row, for a convolution of paired sums."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from netweld.codegen.builder.function import Function, Point
+from netweld.codegen.builder.values import Int, Value
+from netweld.codegen.kernels.microkernel import Panel, multiply, odd_lines
+from netweld.codegen.kernels.pairs import BalancedRows, PairedWeights, Rows
+from netweld.codegen.kernels.taps import Taps
+from netweld.dims import ceil_div
+from netweld.program.kernels import Gemm
+
+_PIXELS_AHEAD = 8
+
+# A prologue: from a pixel, a block and the lanes that it has, to the source's vector.
+Computed = Callable[[Int, Int, Int | None], Value]
+
+
+class PairedWindows:
+    def __init__(self, f: Function, kernel: Gemm, taps: Taps, computed: Computed | None) -> None:
+        self.f, self.kernel, self.taps, self.computed = f, kernel, taps, computed
+        channels = kernel.source.shape[-1]
+        assert isinstance(channels, int)
+        self.channels, self.per_tap = channels, f.size(kernel.dot.steps(channels))
+        assert isinstance(self.per_tap, int)
+        self.steps = self.per_tap * math.prod(window.size for window in kernel.windows)
+        # A tap's last vector may pass the end of the row.
+        self.stride = odd_lines(self.steps + (f.lanes if channels % f.lanes else 0))
+        self.start = f.scratch(kernel.chunk * self.stride)
+        self.rows = BalancedRows(f, kernel.chunk)
+
+    def _weights(self, outer: Sequence[Int]) -> PairedWeights:
+        f, blocks = self.f, self.f.size(ceil_div(self.kernel.output.shape[-1], self.f.lanes))
+        start = f.address(self.kernel.weights, Point(outer, None))
+        return PairedWeights(f, f.advance(start, blocks * (self.steps * f.lanes)), blocks)
+
+    def stage(self, outer: Sequence[Int], first: Int, last: Int) -> None:
+        f, factors = self.f, self._weights(outer).inputs
+        count, steps = last - first, self.steps
+        for rows in self.rows.fill(self.start, self.stride, 0, count, steps, steps):
+            for start in rows.starts if steps % f.lanes and steps > self.per_tap else ():
+                f.store(f.advance(start, steps // f.lanes * f.lanes), f.filled(0.0))
+            self._put(rows, outer, first + rows.first, factors)
+
+    def _put(self, rows: Rows, outer: Sequence[Int], pixel: Int, factors: Value) -> None:
+        f, height, source = self.f, len(rows.starts), self.kernel.source
+        ahead = _PIXELS_AHEAD * self.kernel.windows[-1].stride * f.lanes
+        for tap in self.taps.each(outer, pixel, self.taps.coordinates(pixel, height), rows.squares):
+            for block, count in f.vectors(
+                0, -(-self.channels // f.lanes), self.channels, rows.squares
+            ):
+                mask, vectors = None if count is None else f.first_lanes(count), []
+                for n, (row, step) in enumerate(zip(tap.rows, tap.steps, strict=True)):
+                    if self.computed:
+                        vector = f.splat(self.computed(pixel + n, block, count))
+                        vectors.append(f.select(mask or True, vector, 0.0))
+                    elif source.blocked is None:
+                        vectors.append(f.load(f.advance(row, block * step * f.lanes), mask=mask))
+                    else:
+                        f.prefetch(f.advance(row, block * step + ahead))
+                        vectors.append(f.load(f.advance(row, block * step), mask=mask))
+                place = block * f.lanes
+                rows.put(tap.number * self.per_tap + place, vectors, f.advance(factors, place))
+
+    def products(
+        self, outer: Sequence[Int], row: Int, height: int, block: Int, width: int, panel: Panel
+    ) -> list[Value]:
+        f, columns = self.f, self._weights(outer).columns(block, width)
+        starts = [f.advance(self.start, (row + n) * self.stride) for n in range(height)]
+        sums = [f.filled(0.0)] * (height * width)
+        multiply(f, sums, starts, 1, panel, 0, self.steps)
+        return self.rows.products(sums, row, columns)

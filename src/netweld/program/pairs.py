@@ -1,0 +1,60 @@
+"""Paired sums, for cores whose adders would idle beside their multipliers.
+
+`(a + y) * (b + x)` is `a * x + b * y`, plus `a * b` of the row alone and `x * y` of the column
+alone. So of every `PAIRED_STEPS` steps, the first two take one multiplication and two additions.
+
+That rounds like a plain sum only if rows and columns are of one size. So all are *balanced* by
+powers of two: each column and each input when compiling, and each row when it is multiplied.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from netweld.program.arrays import Array
+
+PAIRED_STEPS = 4
+_INPUT_EXPONENTS = -60, 60
+
+
+@dataclass(frozen=True)
+class Balance:
+    """A weight is its column's factor, times its input's, times a number of about 1."""
+
+    columns: Array
+    inputs: Array
+
+    def applied(self, filters: Array) -> Array:
+        """To (columns, inputs, *taps)."""
+        taps = (..., *[None] * (filters.ndim - 2))
+        balanced: Array = filters * inverse(self.columns)[:, None][taps]
+        balanced *= inverse(self.inputs)[taps]
+        return balanced
+
+
+def inverse(factors: Array) -> Array:
+    """A factor of 0 stands for weights that are all 0."""
+    inverses: Array = np.divide(1, factors, out=np.zeros_like(factors), where=factors != 0)
+    return inverses
+
+
+def nearest_powers(squares: Array, exponents: tuple[int, int] = (-126, 126)) -> Array:
+    """Of two, to the roots."""
+    powers = np.ldexp(np.float32(1), np.clip(np.frexp(squares)[1] // 2, *exponents))
+    return np.where(squares == 0, np.float32(0), powers)
+
+
+def balance_of(pieces: Iterable[Array]) -> Balance:
+    """For filters that come some columns at a time, as (columns, inputs, *taps)."""
+    columns, inputs = [], np.zeros(1)
+    for piece in pieces:
+        flat = piece.reshape(*piece.shape[:2], -1)
+        squares = np.einsum("cit,cit->ci", flat, flat, dtype=np.float64)
+        columns.append(squares.mean(1) / flat.shape[2])
+        inputs = inputs + np.einsum("ci,c->i", squares, inverse(columns[-1])) / flat.shape[2]
+    squares = np.concatenate(columns)
+    factors = nearest_powers(inputs / max(np.count_nonzero(squares), 1), _INPUT_EXPONENTS)
+    # After a Relu every `a * b` is positive, and their sum would outgrow the result.
+    factors[:: 2 * PAIRED_STEPS] *= -1
+    return Balance(nearest_powers(squares), factors)
