@@ -62,6 +62,8 @@ _EMITTERS: dict[type[kernels.Kernel], Callable[[Function, Any], None]] = {
     attention.AttendFew: emit_attend_few,
 }
 _PARAMETERS = "ptr %arguments, ptr %frame, i64 %first, i64 %last, ptr %scratch"
+# LLVM does not align the stack for spills, and one that crosses a page stalls the core.
+_ATTRIBUTES = "nounwind alignstack(64)"
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ class Emitter:
         _EMITTERS[type(kernel)](f, kernel)
         body = f.body()
         symbol = "netweld_" + hashlib.sha256(f"{self.isa}{body}".encode()).hexdigest()[:24]
-        definition = f"define void @{symbol}({_PARAMETERS}) nounwind {{\n{body}\nret void\n}}"
+        definition = f"define void @{symbol}({_PARAMETERS}) {_ATTRIBUTES} {{\n{body}\nret void\n}}"
         self.modules[symbol] = "\n".join([*f.declarations, definition])
         number = list(self.modules).index(symbol)
         return Invocation(number, tuple(f.arguments), f.task_count, f.scratch_bytes)

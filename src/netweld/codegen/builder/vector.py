@@ -253,6 +253,13 @@ class VectorCode(Code):
         text = f"getelementptr {element}, {pointer}, {offsets}"
         return self.pure(text, "pointer", self.lanes, (pointer, offsets))
 
+    def opaque(self, number: Int) -> Int:
+        """The same number, in a register whose content LLVM does not know."""
+        if not isinstance(number, int):
+            return number
+        self.declarations[f"@number{number} = internal constant i64 {number}"] = None
+        return self.index(self.emit(f"load volatile i64, ptr @number{number}", "int64", depth=0))
+
     def keep_alive(self, *values: Value) -> None:
         """Their registers are not reused before this point."""
         self.declarations["declare void @llvm.fake.use(...)"] = None

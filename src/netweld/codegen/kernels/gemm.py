@@ -186,6 +186,8 @@ class _Emitter:
                 multiply_in_runs(f, sums, tap.rows, step, panel, first, self.depth)
             else:
                 step = self.taps.stride(self.axes[-1]) * last.dilation
+                # Neighbours' taps overlap. LLVM would keep what they share, and spill the sums.
+                step = f.opaque(step) if len(sums) > len(positions) else step
                 for channel in f.range(0, self.depth, carry=sums):
                     start = panel.moved(f, (first + channel) * panel.step)
                     along = Panel(start, panel.step * self.depth, panel.block_step)

@@ -56,7 +56,8 @@ class _Emitter(Band):
         bands, panels = ceil_div(count, kernel.band), ceil_div(blocks, kernel.tile.blocks[0])
         for group, band, panel in f.tasks([kernel.output.shape[0], bands, panels]):
             first, last = f.chunk(band, kernel.band, count)
-            with f.when(f.scratch_is_stale(group * f.size(bands) + band)):
+            is_stale = f.scratch_is_stale(group * f.size(bands) + band)
+            with f.when(is_stale):
                 for number in f.range(first, last):
                     self.note_corner(number - first, self.corner(number))
                 taps, *phases = ((0, size) for size in self.layers)
@@ -66,16 +67,17 @@ class _Emitter(Band):
                     place = (number - first) * self.row_step + self.layer_start(tap, *phase)
                     block = vector * self.joined
                     self.transform_input(group, number - first, [tap, *phase], block, place)
-                if self.balanced:
-                    self.balance(self.balanced, group, last - first)
             first_block, last_block = f.chunk(panel, kernel.tile.blocks[0], blocks)
             for block, width in f.pieces(first_block, last_block, kernel.tile.blocks):
                 if self.across.late:
                     LateProducts(self, last - first, width).emit(group, block)
                     continue
                 for y, x in f.ranges([(0, self.down.points), (0, self.across.points)]):
+                    position = y * self.across.points + x
+                    if self.balanced:
+                        with f.when(is_stale):
+                            self.balance(self.balanced, group, position, last - first)
                     if kernel.is_large:
-                        position = y * self.across.points + x
                         self.fetch_band(group, last, position, block, width)
                     for row, height in f.pieces(0, last - first, kernel.tile.rows):
                         self.multiply(group, y, x, row, height, block, width)
@@ -90,16 +92,16 @@ class _Emitter(Band):
         blocks = f.size(ceil_div(self.kernel.output.shape[-1], f.lanes))
         return PairedWeights(f, self.weights(group, blocks * per_block), blocks, self.positions)
 
-    def balance(self, balanced: BalancedRows, group: Int, count: Int) -> None:
+    def balance(self, balanced: BalancedRows, group: Int, position: Int, count: Int) -> None:
+        """Just before a position's first products, which then find the rows cached."""
         f, factors, taps = self.f, self.paired_weights(group).inputs, self.layers[0]
-        for position in f.range(0, self.positions):
-            (start,), steps = self.tile_inputs(position, 0, 1, 0), taps * self.steps
-            first = position * self.kernel.longest_band
-            for rows in balanced.fill(start, self.row_step, first, count, steps, steps):
-                for tap, block in f.ranges([(0, taps), (0, self.blocks)], rows.squares):
-                    step = tap * self.steps + block * f.lanes
-                    vectors = [f.load(f.advance(row, step)) for row in rows.starts]
-                    rows.put(step, vectors, f.advance(factors, block * f.lanes))
+        (start,), steps = self.tile_inputs(position, 0, 1, 0), taps * self.steps
+        first = position * self.kernel.longest_band
+        for rows in balanced.fill(start, self.row_step, first, count, steps, steps):
+            for tap, block in f.ranges([(0, taps), (0, self.blocks)], rows.squares):
+                step = tap * self.steps + block * f.lanes
+                vectors = [f.load(f.advance(row, step)) for row in rows.starts]
+                rows.put(step, vectors, f.advance(factors, block * f.lanes))
 
     def corner(self, number: Int) -> list[Int]:
         """The first output of a transform: image, depth, row and column."""
