@@ -45,7 +45,7 @@ class Dot:
 
 
 FMA = Dot("fma", "float32", "float32", "float32", 1)
-PAIRED = replace(FMA, name="pairs", cost=0.75, temporaries=3, grain=PAIRED_STEPS)
+PAIRED = replace(FMA, name="pairs", cost=0.8, temporaries=3, grain=PAIRED_STEPS)
 PMADDWD = Dot("pmaddwd", "int16", "int16", "int32", 2, cost=1.25, temporaries=1)
 PMADDUBSW = Dot("pmaddubsw", "uint8", "int8", "int32", 4, cost=2, temporaries=2, saturates=True)
 # Two steps share one widening, after sources that could overflow have been split. Its tile has

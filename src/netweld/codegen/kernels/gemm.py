@@ -147,6 +147,7 @@ class _Emitter:
         if self.kernel.is_large:
             self.fetch_results(pixel, positions, block, width)
         if self.paired:
+            self.fetch_next_chunk(pixel, height, block, width)
             sums = self.paired.products(self.outer, pixel - self.first, height, block, width, panel)
         elif self.split:
             self.split.multiply(sums, pixel - self.first, height, panel)
@@ -169,6 +170,27 @@ class _Emitter:
                     1,
                     view == self.kernel.output,
                 )
+
+    def fetch_next_chunk(self, pixel: Int, height: int, block: Int, width: int) -> None:
+        """What a prologue will read. Balancing is too brief to hide the wait for it."""
+        f, kernel = self.f, self.kernel
+        if not (self.prologue and kernel.is_large):
+            return
+        inputs, outputs = f.size(ceil_div(kernel.source.shape[-1], f.lanes)), f.size(self.blocks)
+        for part in f.range(block * inputs // outputs, (block + width) * inputs // outputs):
+            for address in self.next_chunk(pixel, height, part):
+                f.prefetch(address)
+
+    def next_chunk(self, pixel: Int, height: int, block: Int) -> list[Value]:
+        """The lines that the prologue reads for this tile's place in the next chunk."""
+        assert self.prologue is not None
+        f, later = self.f, pixel + self.f.size(self.kernel.chunk)
+        return [
+            f.address(view, self.point(later + i, [0] * len(self.axes), block, None))
+            for view in self.prologue.streams(f, self.axes)
+            if view.merged_stride(self.axes) is not None
+            for i in range(0, height, vectors_per_line(f, view.dtype))
+        ]
 
     def all_taps(
         self, sums: list[Value], pixel: Int, positions: list[list[Int]], panel: Panel
@@ -214,13 +236,7 @@ class _Emitter:
                 return [self.taps.moved(row, ahead) for row in rows_of(block)][
                     :: vectors_per_line(f, self.dtype)
                 ]
-            later = self.pixel + f.size(self.kernel.chunk)
-            return [
-                f.address(view, self.point(later + i, [0] * len(self.axes), block, None))
-                for view in self.prologue.streams(f, self.axes)
-                if view.merged_stride(self.axes) is not None
-                for i in range(0, len(rows), vectors_per_line(f, view.dtype))
-            ]
+            return self.next_chunk(self.pixel, len(rows), block)
 
         for block in f.range(0, whole, carry=sums):
             # A stream per block is more than the hardware follows.
