@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from netweld.lower.schedule import cost, matrices, pairs
 from netweld.runtime import host
 
 ISAS = host.ISA_NAMES
@@ -23,3 +24,16 @@ def running(name):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(host, "runnable_isa", lambda name: isa)
         yield isa
+
+
+@contextlib.contextmanager
+def pairing_everywhere():
+    """On any CPU, and wherever it is allowed, however small the layer."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(host, "_has_spare_adders", lambda: True)
+        patch.setattr(host, "runnable_isa", lambda name: host.named_isa(FLOAT_ISAS[0]))
+        patch.setattr(pairs, "_FEW_REGISTERS", 0)
+        patch.setattr(matrices, "_FEWEST_PAIRED", 0)
+        patch.setattr(cost, "_BALANCING", -1e6)
+        patch.setenv("NETWELD_CACHE_MB", "0")
+        yield

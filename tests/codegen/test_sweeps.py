@@ -13,12 +13,15 @@ from netweld.runtime import host
 from tests.codegen.families import FAMILIES
 from tests.codegen.guards import HUGE, fenced, guarded
 from tests.codegen.sweeps import Sweep
-from tests.codegen.targets import FLOAT_ISAS, running
+from tests.codegen.targets import FLOAT_ISAS, pairing_everywhere, running
+from tests.lower.scheduling import rule_out_direct
 from tests.oracle import assert_agrees, ort_session
 
 # NEON's tiles, in instructions that this CPU runs. test_other_architecture.py runs NEON's own.
 NEON_TILES = "neon_tiles"
 ISAS = [*FLOAT_ISAS, NEON_TILES]
+PAIRED_FAMILIES = ["dense", "pointwise", "grouped", "winograd", "transposed", "layers"]
+PAIRED_FAMILIES += ["inverted_residual", "float_matrix", "quantized_matrix"]
 
 
 def draws(isa):
@@ -43,6 +46,15 @@ def test_sweep(name, isa, draw, monkeypatch):
 def test_sweep_on_the_matrix_unit(name, draw):
     with running("avx512+amx"):
         check(Sweep(name, 9000 + draw), None, draw, winograd=True)
+
+
+@pytest.mark.parametrize("draw", draws(ISAS[0]))
+@pytest.mark.parametrize("name", PAIRED_FAMILIES)
+def test_sweep_in_paired_sums(name, draw, monkeypatch):
+    if name == "winograd":
+        rule_out_direct(monkeypatch)
+    with pairing_everywhere():
+        check(Sweep(name, 7000 + draw), None, draw, winograd=True)
 
 
 def check(sweep, isa, draw, winograd):

@@ -1,10 +1,12 @@
 """Compiles for caches so small that tiny models are scheduled as large ones are."""
 
 import contextlib
+from dataclasses import replace
 
 import pytest
 
 import netweld
+from netweld.lower.schedule import candidates
 from netweld.pipeline import generate
 from netweld.runtime import host
 from tests.codegen.guards import guarded
@@ -36,6 +38,13 @@ def programs_made():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(generate, "lower", noted)
         yield programs
+
+
+def rule_out_direct(monkeypatch):
+    plan = candidates.plan_direct
+    monkeypatch.setattr(
+        candidates, "plan_direct", lambda *given: replace(plan(*given), cycles=1e15)
+    )
 
 
 def algorithms(session, feeds):

@@ -5,10 +5,10 @@ import itertools
 import numpy as np
 import pytest
 
-from netweld.lower.schedule import candidates, winograd
+from netweld.lower.schedule import winograd
 from netweld.program.winograd import MAX_POINTS, Scheme, transforms
 from tests.cases.building import Data, build
-from tests.lower.scheduling import algorithms, compiled
+from tests.lower.scheduling import algorithms, compiled, rule_out_direct
 from tests.oracle import assert_agrees, run_ort
 
 r = Data("winograd")
@@ -26,15 +26,6 @@ def convolution(shape, kernel, strides=(1, 1), channels=20, filters=35):
         f"(float[{shape}] x) => (float[] y)",
         f"t = Conv <pads={pads}, strides={list(strides)}> (x, w); y = Relu(t)",
         w=r(filters, channels, *kernel),
-    )
-
-
-def rule_out_direct(monkeypatch):
-    plan_direct = candidates.plan_direct
-    monkeypatch.setattr(
-        candidates,
-        "plan_direct",
-        lambda *given: candidates.replace(plan_direct(*given), cycles=1e99),
     )
 
 

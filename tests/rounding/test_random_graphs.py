@@ -5,7 +5,7 @@ import os
 import pytest
 
 import netweld
-from netweld.lower.schedule import candidates
+from tests.lower.scheduling import rule_out_direct
 from tests.oracle import assert_agrees, ort_session
 from tests.rounding.exact_graphs import exact_case
 
@@ -16,10 +16,7 @@ TOLERANCE = 1e-6
 
 @pytest.fixture(autouse=True)
 def _winograd_wherever_allowed(monkeypatch):
-    plan = candidates.plan_direct
-    monkeypatch.setattr(
-        candidates, "plan_direct", lambda *given: candidates.replace(plan(*given), cycles=1e15)
-    )
+    rule_out_direct(monkeypatch)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -54,7 +54,7 @@ def balance_of(pieces: Iterable[Array]) -> Balance:
         columns.append(squares.mean(1) / flat.shape[2])
         inputs = inputs + np.einsum("ci,c->i", squares, inverse(columns[-1])) / flat.shape[2]
     squares = np.concatenate(columns)
-    factors = nearest_powers(inputs / max(np.count_nonzero(squares), 1), _INPUT_EXPONENTS)
+    factors = nearest_powers(inputs / (np.count_nonzero(squares) or 1), _INPUT_EXPONENTS)
     # After a Relu every `a * b` is positive, and their sum would outgrow the result.
     factors[:: 2 * PAIRED_STEPS] *= -1
     return Balance(nearest_powers(squares), factors)

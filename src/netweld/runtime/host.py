@@ -76,8 +76,12 @@ def _is_zen() -> bool:
     return bool(llvm.get_host_cpu_name().startswith("znver"))
 
 
+def _has_spare_adders() -> bool:
+    return _is_zen()
+
+
 def host_machine(isa: Isa, threads: int) -> Machine:
-    machine = Machine(isa, threads, has_spare_adders=_is_zen())
+    machine = Machine(isa, threads, has_spare_adders=_has_spare_adders())
     if "avx512" in runnable_isas() and not _is_zen():
         # A core of Intel's servers has fewer misses under way, on a longer path, than others have.
         machine = replace(machine, l3_rate=9, memory_rate=5)

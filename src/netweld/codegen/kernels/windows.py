@@ -21,9 +21,9 @@ class PairedWindows:
     def __init__(self, f: Function, kernel: Gemm, taps: Taps, computed: Computed | None) -> None:
         self.f, self.kernel, self.taps, self.computed = f, kernel, taps, computed
         channels = kernel.source.shape[-1]
-        assert isinstance(channels, int)
-        self.channels, self.per_tap = channels, f.size(kernel.dot.steps(channels))
-        assert isinstance(self.per_tap, int)
+        per_tap = kernel.dot.steps(channels)
+        assert isinstance(channels, int) and isinstance(per_tap, int)
+        self.channels, self.per_tap = channels, per_tap
         self.steps = self.per_tap * math.prod(window.size for window in kernel.windows)
         # A tap's last vector may pass the end of the row.
         self.stride = odd_lines(self.steps + (f.lanes if channels % f.lanes else 0))

@@ -26,7 +26,7 @@ _FOLDING_REGISTERS = 4
 # Cycles to check and stage one step of one row.
 _SPLITTING = 0.4
 # Cycles to balance a row and each vector of it, and to correct a vector of paired sums.
-_BALANCING, _BALANCING_VECTOR, _CORRECTING = 20, 3, 1.5
+_BALANCING, _BALANCING_VECTOR, _CORRECTING = 30, 3.5, 1.5
 # Fewer than this do not repay a thread for reading all the weights.
 FEWEST_PIXELS = 40
 

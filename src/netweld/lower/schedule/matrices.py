@@ -6,7 +6,7 @@ from typing import Annotated
 
 import numpy as np
 
-from netweld.dims import ceil_div, maximum, minimum, product
+from netweld.dims import Size, ceil_div, maximum, minimum, product
 from netweld.graph.query import Array
 from netweld.lower.op import Op, Scheduled, Work, scheduler
 from netweld.lower.operands.matrices import Matrix
@@ -39,7 +39,8 @@ _ROUNDED_CHUNK = 64
 _STREAMS = 4
 _TALLEST_ROUNDED, _TALLEST_STREAMED, _TALLEST = 4, 8, 12
 _TASKS_PER_THREAD = 4
-_MOST_ROWS, _LIMB_ROWS = 1024, 288
+_MOST_ROWS, _COPIED_ROWS = 1024, 288
+_FEWEST_PAIRED = 128
 # The most steps of a slab, for floats, for limbs and for pairs.
 _SLAB, _LIMB_SLAB, _PAIRED_SLAB = 2048, 768, 512
 # Up to so many rows, no kernel for many repays decoding the weights first.
@@ -89,6 +90,7 @@ class _Product:
         self.rows = product(work.source.shape[:-1])
         self.panels = math.ceil(len(work.matrix.values) / self.packing.columns)
         self.width = self.packing.columns // setting.lanes
+        self.prefetch = 2 if self.packing.element == "float32" else 1
         spare = self.isa.registers - 1 - self.width
         self.tallest = min(spare // (self.width + self.isa.by_lane), _TALLEST)
 
@@ -152,48 +154,53 @@ class _Product:
         parts = parts if threads > 1 and not is_deep else 1
         chunk = share_of(self.rows, max(most, 1), parts, self.tallest)
         operands = self.work.source, self.weights, packing, chunk, share, slab
-        prefetch = 2 if packing.element == "float32" else 1
-        return Decoded(self.output, self.formula, *operands, self.heights(self.tallest), prefetch)
+        heights = self.heights(self.tallest)
+        return Decoded(self.output, self.formula, *operands, heights, self.prefetch)
+
+    def copied(self, row_bytes: int, unit: int, *, keeps_sums: bool) -> tuple[Size, Size]:
+        """The chunk of a kernel that copies rows and weights, and the panels of its tasks.
+
+        Threads share out the rows, if enough to repay each for copying the weights.
+        """
+        l2, threads = self.machine.l2, self.machine.threads
+        most = max(min(l2 // 3 // row_bytes, _COPIED_ROWS), 1)
+        sharers = minimum(maximum(self.rows // (_COPIED_ROWS // 3), 1), threads)
+        widest = max(l2 // 3 // (most * self.packing.columns * 4), 1) if keeps_sums else 1
+        share = share_of(self.panels, widest, ceil_div(threads, sharers), 1)
+        return share_of(self.rows, most, sharers, unit), share
 
     def with_inverses(self, factors: Array, length: int) -> View:
         padded = np.pad(factors, (0, length - len(factors)))
         return self.memory.constant(np.stack([padded, inverse(padded)]), "float32")
 
     def paired(self) -> Paired:
-        """Threads share out the rows, if enough to repay each for balancing the weights."""
-        packing, l2, threads = self.packing, self.machine.l2, self.machine.threads
-        slab, balance = self.slab(_PAIRED_SLAB), self.work.matrix.balance
+        packing, matrix, slab = self.packing, self.work.matrix, self.slab(_PAIRED_SLAB)
         spare = self.isa.registers - 1 - PAIRED.temporaries - 2 * self.width
-        tallest, most = min(spare // self.width, _TALLEST), max(l2 // 3 // (slab * 4), 1)
-        most = min(most, _LIMB_ROWS)
-        sharers = minimum(maximum(self.rows // (_LIMB_ROWS // 3), 1), threads)
-        chunk = share_of(self.rows, most, sharers, tallest)
-        widest = max(l2 // 3 // (most * packing.columns * 4), 1) if slab < packing.depth else 1
-        share = share_of(self.panels, widest, ceil_div(threads, sharers), 1)
-        operands = self.work.source, self.weights, packing, chunk, share, slab
+        tallest = max(min(spare // self.width, _TALLEST), 1)
+        tasks = self.copied(slab * 4, tallest, keeps_sums=slab < packing.depth)
+        operands = self.work.source, self.weights, packing, *tasks, slab, self.heights(tallest)
         # The kernel balances the weights as they are stored.
-        columns = np.ldexp(balance.columns, self.work.matrix.floats.exponent)
+        columns = np.ldexp(matrix.balance.columns, matrix.floats.exponent)
+        steps = packing.groups * packing.group + self.isa.lanes
         factors = (
-            self.with_inverses(balance.inputs, packing.groups * packing.group + self.isa.lanes),
+            self.with_inverses(matrix.balance.inputs, steps),
             self.with_inverses(columns, self.panels * packing.columns),
         )
-        prefetch = 2 if packing.element == "float32" else 1
-        return Paired(
-            self.output, self.formula, *operands, self.heights(tallest), prefetch, *factors
-        )
+        return Paired(self.output, self.formula, *operands, self.prefetch, *factors)
 
     def limbed(self) -> Limbed:
-        """Threads share out the rows, if enough to repay each for splitting the weights."""
-        l2, threads, slab = self.machine.l2, self.machine.threads, self.slab(_LIMB_SLAB)
+        slab = self.slab(_LIMB_SLAB)
         if slab < self.packing.depth:
             slab = self.slab(_LIMB_SLAB // 2)
-        most = max(min(l2 // 3 // (slab * LIMBS * 2), _LIMB_ROWS), 1)
-        sharers = minimum(maximum(self.rows // (_LIMB_ROWS // 3), 1), threads)
-        chunk = share_of(self.rows, most, sharers, 2 * MATRIX_ROWS)
-        widest = max(l2 // 3 // (most * self.packing.columns * 4), 1)
-        share = share_of(self.panels, widest, ceil_div(threads, sharers), 1)
-        operands = self.work.source, self.weights, self.packing, chunk, share, slab
+        tasks = self.copied(slab * LIMBS * 2, 2 * MATRIX_ROWS, keeps_sums=True)
+        operands = self.work.source, self.weights, self.packing, *tasks, slab
         return Limbed(self.output, self.formula, *operands)
+
+
+def _suits_pairs(setting: Setting, rows: Size, matrix: Matrix) -> bool:
+    """Smaller ones would not repay the balancing."""
+    is_large = min(setting.typical(rows) * 4, *matrix.values.shape) >= _FEWEST_PAIRED
+    return may_pair(setting) and is_large and bool(matrix.bits or not is_hand_made(matrix.values))
 
 
 @scheduler.register
@@ -209,11 +216,7 @@ def _schedule_product(work: TimesMatrix, op: Op, setting: Setting) -> list[Sched
         return [few]
     if job.isa.matrix and setting.winograd and work.matrix.suits_limbs:
         many = Scheduled(job.limbed(), f"limbs of {element}", cycles, flops)
-    elif (
-        job.rows != 1
-        and may_pair(setting)
-        and (work.matrix.bits or not is_hand_made(work.matrix.values))
-    ):
+    elif _suits_pairs(setting, job.rows, work.matrix):
         many = Scheduled(job.paired(), f"pairs of {element}", cycles, flops)
     else:
         many = Scheduled(job.decoded(), f"panels of {element}", cycles, flops)

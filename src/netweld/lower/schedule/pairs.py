@@ -10,11 +10,13 @@ from netweld.program.dots import PAIRED
 from netweld.program.view import ITEM_BYTES
 from netweld.rounding.weights import is_hand_made
 
+_FEW_REGISTERS = 16
+
 
 def may_pair(setting: Setting) -> bool:
     """With fewer registers the tiles are so small that their loads eat the gain."""
     machine = setting.machine
-    return setting.winograd and machine.has_spare_adders and machine.isa.name.startswith("avx512")
+    return setting.winograd and machine.has_spare_adders and machine.isa.registers > _FEW_REGISTERS
 
 
 def suits_pairs(setting: Setting, job: Product) -> bool:

@@ -91,8 +91,8 @@ def _direct(setting: Setting, job: Product, problem: Problem, plan: Plan) -> Sch
 
 
 def _winograd(setting: Setting, job: Product, choice: Choice) -> Scheduled:
-    assert isinstance(job.weights, Filters)
     job, tile, (down, across) = replace(job, dot=choice.problem.dot), choice.tile, choice.schemes
+    assert isinstance(job.weights, Filters)
     band = choice.band(choice.problem.rows)
     prefetch = prefetch_lines(setting, tile, band, choice.problem.rows, job.dot)
     read, written = (view.shape[-1] * ITEM_BYTES[view.dtype] for view in (job.source, job.output))

@@ -1,0 +1,101 @@
+"""Paired sums round like plain ones, however uneven the operands are."""
+
+import numpy as np
+import pytest
+
+import netweld
+from netweld.runtime import host
+from tests.cases.building import Data, build
+from tests.codegen.targets import pairing_everywhere
+from tests.lower.scheduling import algorithms, rule_out_direct
+
+r = Data("pairs")
+ROWS, DEPTH, COLUMNS = 45, 528, 136
+KINDS = ["MatMul", "Conv", "Winograd"]
+
+
+@pytest.fixture(autouse=True)
+def _everywhere():
+    with pairing_everywhere():
+        yield
+
+
+def product(kind, rows, weights, *, is_paired=True, **options):
+    """(rows, depth) times (depth, columns). For Winograd each row is a picture's every pixel."""
+    if kind == "MatMul":
+        text, x, w = "y = MatMul(x, w)", rows, weights
+    elif kind == "Conv":
+        text, x, w = "y = Conv(x, w)", rows.T[None, :, None], weights.T[..., None, None]
+    else:
+        taps = np.float32([[1, 3, -2], [2, 5, 1], [-3, 2, 1]]) / 10
+        x, w = np.tile(rows[..., None, None], (6, 6)), weights.T[..., None, None] * taps
+        text = "y = Conv(x, w)"
+    model = build(f"(float[{','.join(map(str, x.shape))}] x) => (float[] y)", text, w=w)
+    with pytest.MonkeyPatch.context() as patch:
+        if kind == "Winograd":
+            rule_out_direct(patch)
+        session, feeds = netweld.compile(model, 1, **options), {"x": x}
+    used = " ".join(algorithms(session, feeds))
+    assert ("pairs" in used) == is_paired, used
+    assert not is_paired or ("winograd" in used) == (kind == "Winograd")
+    (y,) = session.run(None, feeds)
+    return y if kind == "MatMul" else y[0, :, 0].T if kind == "Conv" else y[..., 1, 1]
+
+
+def spread(count, decades):
+    return np.float32(10 ** r.rng.uniform(-decades, decades, count))
+
+
+def assert_each_is_close(kind, rows, weights):
+    """By the size of each result's own terms, so that a large one cannot hide a small one."""
+    wide_rows, wide_weights = np.float64(rows), np.float64(weights)
+    sizes = np.sqrt(wide_rows**2 @ wide_weights**2)
+    errors = np.abs(product(kind, rows, weights) - wide_rows @ wide_weights)
+    assert (errors <= sizes * (5e-5 if kind == "Winograd" else 1e-5)).all(), (errors / sizes).max()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_rows_and_columns_of_any_size(kind):
+    rows = np.maximum(r(ROWS, DEPTH), 0) * spread(ROWS, 26)[:, None]
+    weights = r(DEPTH, COLUMNS) * spread(COLUMNS, 6)
+    rows[3], weights[:, 5], weights[7] = 0, 0, 0
+    assert_each_is_close(kind, rows, weights)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_large_inputs_that_meet_small_weights(kind):
+    sizes = spread(DEPTH, 4)
+    assert_each_is_close(kind, r(ROWS, DEPTH) * sizes, r(DEPTH, COLUMNS) / sizes[:, None])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_row_that_is_not_finite_spoils_no_other(kind):
+    rows, weights = r(ROWS, DEPTH), r(DEPTH, COLUMNS)
+    rows[1, 8], rows[6, 3] = np.nan, np.inf
+    is_finite = np.isfinite(product(kind, rows, weights))
+    assert not is_finite[[1, 6]].any()
+    assert np.delete(is_finite, [1, 6], 0).all()
+
+
+@pytest.mark.parametrize("kind", KINDS[:2])
+def test_a_weight_that_is_not_finite_spoils_no_other_column(kind):
+    rows, weights = r(ROWS, DEPTH), r(DEPTH, COLUMNS)
+    weights[4, 9], weights[5, 20] = np.inf, np.nan
+    found, expected = (
+        np.delete(y, [9, 20], 1) for y in (product(kind, rows, weights), rows @ weights)
+    )
+    np.testing.assert_allclose(found, expected, atol=2e-4)
+
+
+@pytest.mark.parametrize("kind", KINDS[:2])
+def test_whole_weights_keep_their_exact_sums(kind):
+    rows, weights = np.rint(r(ROWS, DEPTH) * 50), np.rint(r(DEPTH, COLUMNS) * 9)
+    np.testing.assert_array_equal(product(kind, rows, weights, is_paired=False), rows @ weights)
+
+
+@pytest.mark.parametrize("kind", KINDS[:2])
+def test_not_when_turned_off_nor_without_spare_adders(kind, monkeypatch):
+    rows, weights = r(ROWS, DEPTH), r(DEPTH, COLUMNS)
+    turned_off = product(kind, rows, weights, is_paired=False, winograd=False)
+    monkeypatch.setattr(host, "_has_spare_adders", lambda: False)
+    np.testing.assert_array_equal(product(kind, rows, weights, is_paired=False), turned_off)
