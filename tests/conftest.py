@@ -16,6 +16,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NETWELD_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        # Every compilation lists the folder, and the suite makes thousands.
+        patch.setattr("netweld.pipeline.cache.folder._MAX_FILES", 100)
         yield
 
 
