@@ -9,8 +9,8 @@ from netweld.lower.schedule import cost, matrices, pairs
 from netweld.runtime import host
 
 ISAS = host.ISA_NAMES
-# The matrix unit changes only the kernels for large matrices and attention.
-FLOAT_ISAS = [name for name in host.runnable_isas() if not host.named_isa(name).matrix]
+# Features change only the kernels for integers and for large matrices.
+FLOAT_ISAS = [name for name in host.runnable_isas() if "+" not in name]
 
 
 @contextlib.contextmanager

@@ -27,6 +27,7 @@ SMALL_CACHES = {"l2": 128 << 10, "l3": 4 << 20}
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("NETWELD_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(host, "_cache_sizes", lambda: SMALL_CACHES)
+    monkeypatch.setattr(host, "_has_spare_adders", lambda: False)
     monkeypatch.setattr(postponed, "_in_memory", {})
     return tmp_path / "cache"
 
