@@ -11,8 +11,10 @@ import pytest
 
 import netweld
 from netweld.runtime.host import runnable_isas
+from tests.cases.building import Data, build
 from tests.cases.nets import Net
 from tests.codegen.guards import guarded
+from tests.lower.scheduling import compiled
 from tests.oracle import assert_agrees, run_ort
 
 MAX_ELEMENTS = 40_000
@@ -150,3 +152,27 @@ def test_a_tangle_gives_the_right_answer(seed):
     assert_agrees(results, run_ort(tangle.proto, feeds))
     # Now with the real arena, whose places are used again.
     assert_agrees(netweld.compile(tangle.proto, isa=isa).run(None, feeds), results, 0)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "before"),
+    [
+        ("N,12,3", 1, "Identity(x)"),
+        ("N,2,12", 2, "Relu(x)"),
+        ("24,5,N", 0, "Neg(x)"),
+        ("N,20,24,3", 2, "MaxPool <kernel_shape=[1,2], pads=[0,0,0,1]> (x)"),
+        ("N,N,12", 2, "Relu(x)"),
+    ],
+)
+def test_many_parts_of_one_tensor_are_joined_at_once(shape, axis, before):
+    parts = [f"p{n}" for n in range(12)]
+    joined = [parts[n] for n in (*range(11, 0, -1), 3, 3, 0)]
+    model = build(
+        f"(float[{shape}] x) => (float[] y)",
+        f"""t = {before}; {", ".join(parts)} = Split <axis={axis}> (t)
+        c = Concat <axis={axis}> ({", ".join(joined)}); y = Tanh(c)""",
+        opset=13,
+    )
+    sizes = [int(size) if size.isdigit() else 3 for size in shape.split(",")]
+    feeds = {"x": Data("parts")(*sizes)}
+    assert len(compiled(model, feeds).profile(feeds, 1)) < len(parts) / 2

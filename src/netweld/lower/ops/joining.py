@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import onnx_ir as ir
 
 from netweld.dims import Size
 from netweld.graph.query import attribute
-from netweld.lower.nodes.context import Context, need
+from netweld.lower.nodes.context import Context, along, need
 from netweld.lower.nodes.registry import lowers
 from netweld.lower.ops.reduction import normal_axes
 from netweld.lower.tensors import layouts
 from netweld.lower.tensors.channels import MAX_CHANNELS, Channels, channels_of
-from netweld.program.expression import load
+from netweld.program.expression import load, take
 from netweld.program.view import Shape, View, replaced
+
+_MANY_PIECES = 8
 
 
 def _end_to_end(context: Context, pieces: Sequence[View], layout: View, axis: int) -> View:
@@ -56,6 +59,25 @@ def _by_copying(
     return output
 
 
+def _by_gathering(context: Context, pieces: Sequence[View], shape: Shape, axis: int) -> View | None:
+    """Many like parts of one tensor, as when a sequence is repeated step by step, take one copy."""
+    first = replace(pieces[0], offset=0)
+    if len(pieces) < _MANY_PIECES or first.blocked == axis:
+        return None
+    unit = 1 if all(isinstance(piece.offset, int) for piece in pieces) else first.strides[axis] or 1
+    starts = [piece.offset // unit for piece in pieces]
+    for piece, start in zip(pieces, starts, strict=True):
+        if not isinstance(start, int) or piece != replace(first, offset=start * unit):
+            return None
+    output = context.memory.allocate(first.dtype, shape, blocked=first.blocked)
+    length = first.shape[axis]
+    places = output.sliced(axis, 0, length)
+    places = places.with_axis(axis, len(pieces), length * output.strides[axis])
+    table = along(context.memory.constant(np.array(starts), "int64"), axis, places.shape)
+    context.emit(places, take(first.with_axis(axis, len(pieces)), load(table) * unit))
+    return output
+
+
 def _listed(context: Context, tensors: Sequence[View | Channels], axis: int) -> Channels | None:
     sizes = [tensor.shape[axis] for tensor in tensors]
     if not all(isinstance(size, int) for size in sizes) or sum(sizes) > MAX_CHANNELS:  # type: ignore[operator]
@@ -95,7 +117,9 @@ def lower_concat(context: Context, node: ir.Node) -> None:
             return
         blocked = blocked if aligned else None
     pieces = [context.realized(tensor) for tensor in tensors]
-    if blocked == axis or (blocked is None and all(size == 1 for size in shape[:axis])):
+    if gathered := _by_gathering(context, pieces, shape, axis):
+        context.define(gathered)
+    elif blocked == axis or (blocked is None and all(size == 1 for size in shape[:axis])):
         layout = layouts.lay_out(dtype, shape, None, blocked, context.lanes)[0]
         context.define(_end_to_end(context, pieces, layout, axis))
     else:
