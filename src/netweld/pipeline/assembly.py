@@ -16,13 +16,17 @@ from netweld.program.script import Interface
 from netweld.program.weights import Weights
 from netweld.runtime.executable import Artifact
 
+_NODES_FOR_A_HELPER = 64
+
 
 class Assembly:
     """Kernels that are not `needed` here stay text, until a run has a size that picks them."""
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, nodes: int = 0) -> None:
         self._machine, self._emitter = machine, Emitter(machine.isa)
         self._compilers = Compilers(machine.isa, machine.threads)
+        # It starts while the model is optimized, when its core would be idle.
+        self._compilers.hire(int(nodes >= _NODES_FOR_A_HELPER))
         self._needed: set[int] = set()
 
     def __enter__(self) -> Self:

@@ -79,7 +79,7 @@ class Recipe:
         family = keys.digest_of("packs", self.source.digest, machine.isa)
         shared = [*known, *packs.of_family(family)]
         choices = self._choices(machine, variant, progress)
-        with Assembly(machine) as assembly:
+        with Assembly(machine, len(model.graph)) as assembly:
             generated = generate(
                 model, machine, *options, known=shared, choices=choices, needs=assembly.needs
             )

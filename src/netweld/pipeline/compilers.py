@@ -54,9 +54,12 @@ class Compilers:
             with self._change:
                 self._waiting.append(text)
                 self._change.notify()
-            wanted = self._characters // _CHARACTERS_PER_HELPER
-            if self._helpers < min(wanted, self._cores - 1, _MAX_HELPERS) and workers.can_start():
-                self._start_helper()
+            self.hire(self._characters // _CHARACTERS_PER_HELPER)
+
+    def hire(self, wanted: int) -> None:
+        """One more helper, if there are fewer than are `wanted` and a core is free."""
+        if self._helpers < min(wanted, self._cores - 1, _MAX_HELPERS) and workers.can_start():
+            self._start_helper()
 
     def finish(self, progress: Callable[[str], None] = lambda _: None) -> dict[str, bytes]:
         """The object code of all that was added."""

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 from netweld.dims import Size, ceil_div
-from netweld.program.pairs import PAIRED_STEPS
 from netweld.program.view import ITEM_BYTES
 
 
@@ -45,6 +44,8 @@ class Dot:
 
 
 FMA = Dot("fma", "float32", "float32", "float32", 1)
+# Of so many steps, two take one multiplication: see `pairs.py`.
+PAIRED_STEPS = 4
 PAIRED = replace(FMA, name="pairs", cost=0.8, temporaries=3, grain=PAIRED_STEPS)
 PMADDWD = Dot("pmaddwd", "int16", "int16", "int32", 2, cost=1.25, temporaries=1)
 PMADDUBSW = Dot("pmaddubsw", "uint8", "int8", "int32", 4, cost=2, temporaries=2, saturates=True)

@@ -9,7 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from netweld.program.arrays import Array
-from netweld.program.pairs import PAIRED_STEPS, balance_of, nearest_powers
+from netweld.program.dots import PAIRED_STEPS
+from netweld.program.pairs import balance_of, nearest_powers
 from netweld.program.winograd import Scheme
 
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from netweld.program.arrays import Array
+from netweld.program.dots import PAIRED_STEPS
 
-PAIRED_STEPS = 4
 _INPUT_EXPONENTS = -60, 60
 
 

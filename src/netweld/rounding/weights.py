@@ -66,6 +66,6 @@ def _is_symmetric(weight: Array) -> bool:
         sizes = np.abs(weight[corner].astype(np.float64))
         mirrored = np.flip(sizes, tuple(axes))
         is_window = any(weight.shape[axis] > 1 for axis in axes)
-        if is_window and sizes.any() and np.allclose(sizes, mirrored, rtol=1e-5, atol=0):
+        if is_window and sizes.any() and (np.abs(sizes - mirrored) <= 1e-5 * mirrored).all():
             return True
     return False

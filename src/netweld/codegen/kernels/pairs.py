@@ -6,7 +6,7 @@ from netweld.codegen.builder.function import Function
 from netweld.codegen.builder.values import Int, Value
 from netweld.codegen.kernels.lanes import in_all_lanes, sums_of_rows
 from netweld.dims import Size
-from netweld.program.pairs import PAIRED_STEPS
+from netweld.program.dots import PAIRED_STEPS
 
 # Rows that are balanced together, which hides the latency of their sums.
 _AT_ONCE = 4

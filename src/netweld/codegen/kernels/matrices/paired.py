@@ -12,9 +12,8 @@ from netweld.codegen.kernels.microkernel import UNROLL, Panel, multiply, odd_lin
 from netweld.codegen.kernels.pairs import BalancedRows
 from netweld.dims import ceil_div
 from netweld.program.arrays import LINE_BYTES
-from netweld.program.dots import PAIRED
+from netweld.program.dots import PAIRED, PAIRED_STEPS
 from netweld.program.matrices import Paired
-from netweld.program.pairs import PAIRED_STEPS
 from netweld.program.view import View
 
 _ROWS_AHEAD = 4
