@@ -100,7 +100,7 @@ def _transforms(setting: Setting, problem: Problem, schemes: Schemes) -> tuple[f
 
 def _overlapped(schemes: Schemes, arithmetic: float, traffic: float) -> float:
     """Weights on their way from memory hold up those that come from the second-level cache."""
-    return max(arithmetic, traffic) + min(arithmetic, traffic) / (8 if schemes[1].late else 2)
+    return max(arithmetic, traffic) + min(arithmetic, traffic) / (8 if schemes[1].late else 5)
 
 
 def _estimate(problem: Problem, schemes: Schemes, setting: Setting) -> float:
