@@ -95,7 +95,7 @@ def three_sizes(zoo, name):
     if name == "silero_vad":
         third = second | {"input": second["input"][:2], "state": second["state"][:, :2].copy()}
     else:
-        third = {key: x[:2, ..., : x.shape[-1] // 16 * 8].copy() for key, x in second.items()}
+        third = {key: x[:2, ..., : x.shape[-1] // 64 * 32 or 8].copy() for key, x in second.items()}
     return first, second, third
 
 
