@@ -75,7 +75,7 @@ def compile(
     `threads=None` means the cores this process may use. `input_shapes` fixes dims that would
     otherwise be bound at each run. `isa` is "avx512", "avx2", "neon" or "generic", perhaps with a
     feature ("avx512+amx", "avx512+vnni", "avx2+vnni", "neon+dot"); by default the host's best.
-    `winograd=False` keeps every convolution and product a plain sum: slower, and closer in rounding.
+    `winograd=False` keeps every sum of products plain: slower, and closer in rounding.
     `tune=True` times several kernels for each layer, once on each machine, and keeps the fastest.
     """
     from netweld.pipeline.compile import compile_model
