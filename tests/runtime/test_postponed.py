@@ -84,6 +84,7 @@ def test_a_warm_process_gets_old_and_new_sizes_without_onnx(model):
     program = f"""import sys, netweld, numpy
 from netweld.runtime import host
 host._cache_sizes = lambda: {SMALL_CACHES}
+host._has_spare_adders = lambda: False
 session = netweld.compile(sys.argv[1], 1)
 for size in (2, 24):
     session.run(None, dict(x=numpy.ones((1, 96, size, size), "f")))
