@@ -21,6 +21,7 @@ from netweld.runtime.feeds import typed
 from netweld.runtime.native import Frame, address_of, process_runtime
 from netweld.runtime.numpy_steps import NumpySteps, OperatorLoader
 from netweld.runtime.postponed import Stock, Supply
+from netweld.runtime.results import LARGE_BYTES, block_for
 from netweld.runtime.transfers import Objects, as_declared, copied, fetch, send
 
 Observer = Callable[[KernelStep | NumpyStep, float, int], None]
@@ -92,7 +93,7 @@ class Executable:
         return frame
 
     def run(self, feeds: dict[str, Any], observe: Observer | None) -> list[Any]:
-        """The caller gets memory that nothing else refers to."""
+        """The caller gets memory that no other result refers to."""
         if len(feeds) != len(self._inputs):
             raise OtherFeeds
         words = [0, 0 if observe else script.CYCLES_PER_CALL, script.TEAM_NOT_ASKED, 0]
@@ -134,7 +135,7 @@ class Executable:
         try:
             while status := resume(frame.address):
                 if status == _FOR_OUTPUTS:
-                    _lend(notes[slots[_NEXT] - 1], slots, lent)  # type: ignore[arg-type]
+                    _lend(notes[slots[_NEXT] - 1], frame, lent)  # type: ignore[arg-type]
                 elif status == Status.PAUSED_FOR_TEAM:
                     has_asked = True
                     team = runtime.borrow(self._threads, self._cores)
@@ -202,10 +203,15 @@ def _slots(transfers: list[script.Transfer]) -> int:
     return sum(1 + (each.rank or 0) for each in transfers)
 
 
-def _lend(outputs: Outputs, slots: "array[int]", lent: _Lent) -> None:
+def _lend(outputs: Outputs, frame: Frame, lent: _Lent) -> None:
+    slots, blocks = frame.slots, frame.blocks
     for holder, size in outputs.sizes:
         room = slots[holder + _ROOM] = slots[size]
-        memory = np.empty(room + LINE_BYTES, _BYTE)
+        if room < LARGE_BYTES:
+            blocks.pop(holder, None)
+            memory = np.empty(room + LINE_BYTES, _BYTE)
+        else:
+            memory = block_for(blocks, holder, room + LINE_BYTES)
         start = addressof(_first_byte(memory))  # type: ignore[arg-type]
         skipped = -start % LINE_BYTES
         slots[holder + _LENT] = start + skipped

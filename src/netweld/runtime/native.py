@@ -9,6 +9,7 @@ from typing import Any
 
 from netweld.process.llvm import llvm
 from netweld.program.arrays import Array
+from netweld.runtime.results import Blocks
 
 _POINTER, _WORD = ctypes.c_void_p, ctypes.c_int64
 
@@ -84,11 +85,12 @@ class Runtime:
 class Frame:
     """The slots and the memory of one run at a time."""
 
-    __slots__ = ("_release", "address", "slots")
+    __slots__ = ("_release", "address", "blocks", "slots")
 
     def __init__(self, image: bytes, runtime: Runtime) -> None:
         self.slots, self._release = array("q", image), runtime.release
         self.address = self.slots.buffer_info()[0]
+        self.blocks: Blocks = {}
 
     def __del__(self) -> None:
         self._release(self.address)
