@@ -71,6 +71,18 @@ def _regions(count, **attributes):
     )
 
 
+def _loop(trips):
+    """It carries a small state, and keeps every trip's."""
+    text = """<ir_version: 10, opset_import: ["": 21]>
+    g (int64 trips, float[16] x) => (float[16] last, float[n, 16] all) {
+        last, all = Loop(trips, "", x) <body = b (int64 i, bool go, float[16] s)
+            => (bool more, float[16] next, float[16] kept) {
+            more = Identity(go)  t = Tanh(s)  next = Add(t, x)  kept = Identity(next)
+        }>
+    }"""
+    return onnx.parser.parse_model(text), {"trips": np.array(trips), "x": _normal(16)}
+
+
 def _recurrent(op, gates, steps, batch, lengths=None, **attributes):
     weights = (_Fixed(_normal(1, gates * 128, n) / 16) for n in (64, 128))
     return _node(
@@ -153,6 +165,7 @@ CASES = {
     "STFT, 1,024": lambda n: _short_time(n, 1024, 256),
     "RandomNormalLike": lambda n: _node("RandomNormalLike", _normal(n, 192, 500)),
     "RandomUniformLike": lambda n: _node("RandomUniformLike", _normal(n, 192, 500)),
+    "Loop, 10,000 trips": lambda n: _loop(n * 10_000),
     "LSTM, unequal lengths": lambda n: _recurrent(
         "LSTM", 4, n * 100, 4, np.int32([100, 70, 40, 7]) * n
     ),

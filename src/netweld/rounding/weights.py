@@ -8,7 +8,7 @@ from netweld.rounding.ops import LAYERS, kind_of
 
 _STORAGE_OPS = ("DequantizeLinear", "Densify", "Cast", "Transpose", "Identity", "Reshape")
 _MOST_STORAGE_OPS = 4
-_SAMPLE = 2048
+_SAMPLE, _GLANCE = 2048, 64
 _FEW_MAGNITUDES = 16
 _FINEST_FRACTION = 256
 
@@ -63,9 +63,16 @@ def _is_symmetric(weight: Array) -> bool:
         return False
     for axes in (range(2, weight.ndim), range(1, weight.ndim - 1)):  # channels first, and last
         corner = tuple(slice(None if axis in axes else 4) for axis in range(weight.ndim))
-        sizes = np.abs(weight[corner].astype(np.float64))
-        mirrored = np.flip(sizes, tuple(axes))
+        part = weight[corner]
+        mirrored = np.flip(part, tuple(axes))
         is_window = any(weight.shape[axis] > 1 for axis in axes)
-        if is_window and sizes.any() and (np.abs(sizes - mirrored) <= 1e-5 * mirrored).all():
+        # Trained weights fail on the first few, which spares a pass over all.
+        may_be = is_window and _equal_in_size(part.flat[:_GLANCE], mirrored.flat[:_GLANCE])
+        if may_be and part.any() and _equal_in_size(part, mirrored):
             return True
     return False
+
+
+def _equal_in_size(first: Array, second: Array) -> bool:
+    ours, theirs = np.abs(first.astype(np.float64)), np.abs(second.astype(np.float64))
+    return bool((np.abs(ours - theirs) <= 1e-5 * theirs).all())
