@@ -122,7 +122,8 @@ class Guards:
         ]
         return memory[ZONE_BYTES : ZONE_BYTES + size]
 
-    def lend(self, outputs, slots, lent):
+    def lend(self, outputs, frame, lent):
+        slots = frame.slots
         for holder, size in outputs.sizes:
             memory = self.allocate(slots[size], "an output")
             address = self.zones[-2][1].ctypes.data + ZONE_BYTES
