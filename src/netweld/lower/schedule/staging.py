@@ -132,7 +132,9 @@ def _plan(setting: Setting, job: Product, problem: cost.Problem, dot: Dot) -> St
     cell_bytes, output_bytes = cells.size * item, blocks * setting.lanes
     is_heavy = weight_bytes > rows * (cell_bytes + output_bytes)
     most = max(machine.l2 // (8 if weight_bytes <= machine.l2 // 2 else 3) // cell_bytes, 64)
-    sharers = 1 if is_heavy or outer > 1 else machine.threads
+    # Heavy weights are shared out by panels, as far as there are enough of those.
+    panels = math.ceil(blocks / tile.blocks[0]) if is_heavy else 1
+    sharers = 1 if outer > 1 else math.ceil(machine.threads / panels)
     unit = tile.rows[0] if cells.grid == shape else 1
     chunk = cost.share_of(problem.rows, min(most, 4096), sharers, unit)
     copied = setting.lanes if job.source.blocked is not None else LINE_BYTES // item
