@@ -74,6 +74,15 @@ def _decoder_table(decoders):
     return _table(["Decoder", "Tokens", "Prompt", "Peak MB", "ONNX Runtime's peak MB"], rows)
 
 
+def _startup_table(startups):
+    titles = list(next(iter(startups.values())))
+    rows = [
+        [model, *("{seconds:.2f} s, {megabytes:.0f} MB".format(**engines[each]) for each in titles)]
+        for model, engines in startups.items()
+    ]
+    return _table(["Model", *(_NAMES.get(title, title) for title in titles)], rows)
+
+
 def _setting(results):
     machine = results["machine"]
     versions = {
@@ -104,13 +113,8 @@ def markdown(results):
         counts = [f"{count} cores" for count in next(iter(simulated.values()))]
         rows = [[name, *(f"{x:.0%}" for x in each.values())] for name, each in simulated.items()]
         parts += ["### Efficiency on more cores, simulated", _table(["Model", *counts], rows)]
-    for model, engines in results.get("startup", {}).items():
-        rows = [
-            [_NAMES.get(title, title), f"{each['seconds']:.2f}", f"{each['megabytes']:.0f}"]
-            for title, each in engines.items()
-        ]
-        headers = ["Engine", "Seconds", "Peak MB"]
-        parts += [f"### From a new process to the first result of {model}", _table(headers, rows)]
+    if startups := results.get("startup"):
+        parts += ["### From a new process to the first result", _startup_table(startups)]
     return "\n\n".join(parts)
 
 

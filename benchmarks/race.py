@@ -7,6 +7,7 @@ import argparse
 import sys
 from collections import defaultdict
 from pathlib import Path
+from textwrap import shorten
 
 from benchmarks.cases import make_feeds, read_index
 from benchmarks.results import add_output_option, lead, mean_lead, record, times
@@ -59,7 +60,7 @@ def race_one(path, threads, peers, rounds):
         "rounds": rounds,
         "check": facts["check"]["status"],
         "numpy_ops": facts["compiled"]["numpy_ops"],
-        "left_out": facts["left_out"],
+        "left_out": {name: shorten(why, 200) for name, why in facts["left_out"].items()},
         "engines": {
             name: {key: engine[key] for key in _KEPT} for name, engine in facts["engines"].items()
         },
