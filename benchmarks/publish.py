@@ -75,9 +75,10 @@ def _decoder_table(decoders):
 
 
 def _startup_table(startups):
-    titles = list(next(iter(startups.values())))
+    titles = list(dict.fromkeys(title for engines in startups.values() for title in engines))
+    cell = "{seconds:.2f} s, {megabytes:.0f} MB".format_map
     rows = [
-        [model, *("{seconds:.2f} s, {megabytes:.0f} MB".format(**engines[each]) for each in titles)]
+        [model, *(cell(engines[title]) if title in engines else "" for title in titles)]
         for model, engines in startups.items()
     ]
     return _table(["Model", *(_NAMES.get(title, title) for title in titles)], rows)

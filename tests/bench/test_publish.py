@@ -41,3 +41,12 @@ def test_table_and_chart_show_wins_losses_and_failures(tmp_path, monkeypatch):
     assert {"8.00x", "0.50x", "2.00x", "no result"} <= {
         *ElementTree.parse(chart).getroot().itertext()
     }
+
+
+def test_start_ups_may_have_been_measured_with_different_engines():
+    figures = {"seconds": 1.5, "megabytes": 20}
+    startups = {"a": {"netweld": figures}, "b": {"checkout": figures}}
+    assert publish._startup_table(startups).splitlines()[2:] == [
+        "| a | 1.50 s, 20 MB |  |",
+        "| b |  | 1.50 s, 20 MB |",
+    ]
