@@ -1,11 +1,11 @@
 """Turns each step's kernel description into a function and a call of it."""
 
-import hashlib
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from netweld.codegen.builder.function import Address, Function
+from netweld.codegen.builder.subroutines import defined
 from netweld.codegen.forms import form_of
 from netweld.codegen.formulas.random import emit_draw
 from netweld.codegen.kernels.attention import emit_attend_few, emit_attend_many
@@ -62,8 +62,6 @@ _EMITTERS: dict[type[kernels.Kernel], Callable[[Function, Any], None]] = {
     attention.AttendFew: emit_attend_few,
 }
 _PARAMETERS = "ptr %arguments, ptr %frame, i64 %first, i64 %last, ptr %scratch"
-# LLVM does not align the stack for spills, and one that crosses a page stalls the core.
-_ATTRIBUTES = "nounwind alignstack(64)"
 
 
 @dataclass(frozen=True)
@@ -81,11 +79,11 @@ class Invocation:
 
 
 class Emitter:
-    """`modules` has each kernel's text by its symbol. Equal code gets an equal name."""
+    """`modules` has, by each kernel's symbol, its text and those of its subroutines."""
 
     def __init__(self, isa: Isa) -> None:
         self.isa = isa
-        self.modules: dict[str, str] = {}
+        self.modules: dict[str, tuple[str, ...]] = {}
         self._emitted: dict[Hashable, tuple[Invocation, list[int]]] = {}
 
     def invocation(self, kernel: kernels.Kernel) -> Invocation:
@@ -103,9 +101,6 @@ class Emitter:
     def _emit(self, kernel: kernels.Kernel) -> Invocation:
         f = Function(self.isa)
         _EMITTERS[type(kernel)](f, kernel)
-        body = f.body()
-        symbol = "netweld_" + hashlib.sha256(f"{self.isa}{body}".encode()).hexdigest()[:24]
-        definition = f"define void @{symbol}({_PARAMETERS}) {_ATTRIBUTES} {{\n{body}\nret void\n}}"
-        self.modules[symbol] = "\n".join([*f.declarations, definition])
+        symbol, self.modules[symbol] = defined(f, _PARAMETERS)
         number = list(self.modules).index(symbol)
         return Invocation(number, tuple(f.arguments), f.task_count, f.scratch_bytes)

@@ -63,7 +63,7 @@ def library_of(interface: Interface, program: Program, weights: Weights, isa: Is
     assembler = Assembler(program, emitter, threaded=True)
     script = assembler.script(query(program.body, [port.shape or () for port in program.outputs]))
     (pack,) = weights.packs
-    kernels = list(emitter.modules.values())
+    kernels = list(dict.fromkeys(text for texts in emitter.modules.values() for text in texts))
     return Library(inputs, outputs, script, kernels, pack.data, assembler.footprint)
 
 

@@ -1,6 +1,5 @@
 """From a program to a session's script and object code, with compiling begun early."""
 
-import zlib
 from collections.abc import Callable
 from typing import Self
 
@@ -10,6 +9,7 @@ from netweld.codegen.script.assembler import Assembler, Ready
 from netweld.codegen.target import compile_object
 from netweld.pipeline.cache import kernels
 from netweld.pipeline.compilers import Compilers
+from netweld.pipeline.postponed import zipped
 from netweld.program.machine import Machine, generic_isa
 from netweld.program.program import Program, Step
 from netweld.program.script import Interface
@@ -39,7 +39,8 @@ class Assembly:
         number = self._emitter.invocation(step.kernel).kernel
         if number not in self._needed:
             self._needed.add(number)
-            self._compilers.add(list(self._emitter.modules.values())[number])
+            for text in list(self._emitter.modules.values())[number]:
+                self._compilers.add(text)
 
     def finish(
         self,
@@ -51,10 +52,9 @@ class Assembly:
         machine, ready = self._machine, Ready(self._needed, len(weights.packs))
         assembler = Assembler(program, self._emitter, threaded=machine.threads > 1, ready=ready)
         script, runtime = assembler.script(), _runtime(machine)
-        texts = dict(enumerate(self._emitter.modules.values()))
-        later = {n: zlib.compress(t.encode(), 1) for n, t in texts.items() if n not in self._needed}
-        objects = self._compilers.finish(progress)
-        compiled = [objects[text] for number, text in texts.items() if number not in later]
+        modules = enumerate(self._emitter.modules.values())
+        later = {n: zipped(texts) for n, texts in modules if n not in self._needed}
+        compiled = list(self._compilers.finish(progress).values())
         return Artifact(interface, script, weights, compiled, runtime, later)
 
 

@@ -19,10 +19,16 @@ from netweld.program.weights import Pack, Postponed, pack
 _in_memory: WeakValueDictionary[str, Array] = WeakValueDictionary()
 
 
+def zipped(modules: Sequence[str]) -> bytes:
+    """A kernel and its subroutines, as an artifact keeps them."""
+    return zlib.compress("\0".join(modules).encode(), 1)
+
+
 def supply(
-    machine: Machine, zipped: Sequence[bytes], constants: Sequence[Postponed], sources: list[Pack]
+    machine: Machine, stored: Sequence[bytes], constants: Sequence[Postponed], sources: list[Pack]
 ) -> tuple[list[bytes], list[Array]]:
-    texts = [zlib.decompress(each).decode() for each in zipped]
+    modules = (text for each in stored for text in zlib.decompress(each).decode().split("\0"))
+    texts = list(dict.fromkeys(modules))
     objects = [kernels.load(text, machine.isa) for text in texts]
     names = [keys.digest_of(keys.generator_digest(), each.identity) for each in constants]
     mapped: dict[str, Pack | None] = {}

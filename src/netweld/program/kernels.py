@@ -184,6 +184,13 @@ class Winograd(Kernel):
     dot: Dot = FMA
     zero: Expr | None = None
 
+    @property
+    def is_in_place(self) -> bool:
+        """With one panel, a tile's sums overwrite its inputs, whose lines are still cached."""
+        panel = self.tile.blocks[0] * self.output.block
+        is_single = isinstance(self.output.shape[-1], int) and self.output.shape[-1] <= panel
+        return is_single and not self.schemes[1].late
+
 
 @dataclass(frozen=True)
 class Sliding(Kernel):

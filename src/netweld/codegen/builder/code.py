@@ -29,6 +29,8 @@ class Code:
         # The pure instructions of the open scopes, by their text.
         self._known: dict[str, Value] = {}
         self.declarations: dict[str, None] = {}
+        # The modules of the subroutines that it calls.
+        self.called: dict[str, None] = {}
 
     def body(self) -> str:
         return "\n".join(["entry:", *self._scopes[0].lines])

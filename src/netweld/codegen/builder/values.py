@@ -110,6 +110,10 @@ class Index:
     def __mod__(self, other: "Int") -> "Int":
         return self - self // other * other
 
+    def remainder(self, divisor: int) -> int | None:
+        """If its form tells."""
+        return None if any(term[1] % divisor for term in self.terms) else self.constant % divisor
+
     def __rmod__(self, other: int) -> "Int":
         return other - other // self * self
 

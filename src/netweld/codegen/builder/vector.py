@@ -189,6 +189,10 @@ class VectorCode(Code):
         text = f"getelementptr i8, {pointer.type} {pointer.ref}, {step.type} {step.ref}"
         return self.pure(text, "pointer", 0, (pointer, step))
 
+    def pinned(self, pointer: Value) -> Value:
+        """The same address. What is computed from it is not hoisted, where it would be spilled."""
+        return self.emit(f"getelementptr i8, {pointer}, i64 0", "pointer")
+
     def stack(self, floats: int) -> Value:
         return self.emit(f"alloca [{floats} x float], align 64", "pointer", depth=0)
 

@@ -1,6 +1,5 @@
 """Direct convolution and matrix products, a register tile at a time."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,7 +7,7 @@ from dataclasses import replace
 from netweld.codegen.builder.code import unravel
 from netweld.codegen.builder.function import Function, Point
 from netweld.codegen.builder.values import Int, Value
-from netweld.codegen.formulas.formula import Epilogue, Formula
+from netweld.codegen.formulas.formula import Formula
 from netweld.codegen.kernels.microkernel import (
     Panel,
     fetching_next,
@@ -17,8 +16,11 @@ from netweld.codegen.kernels.microkernel import (
     unfolded,
     vectors_per_line,
 )
+from netweld.codegen.kernels.pairs import Terms
+from netweld.codegen.kernels.results import Results
 from netweld.codegen.kernels.split import SplitSources
 from netweld.codegen.kernels.taps import Taps
+from netweld.codegen.kernels.tiles import Sources, Sums, sum_tile
 from netweld.codegen.kernels.windows import PairedWindows
 from netweld.dims import ceil_div, product
 from netweld.program.dots import PAIRED
@@ -28,10 +30,11 @@ from netweld.program.view import block_stride
 
 class _Emitter:
     def __init__(self, f: Function, kernel: Gemm) -> None:
-        self.f, self.kernel, self.epilogue = f, kernel, Epilogue(kernel)
+        self.f, self.kernel = f, kernel
         self.channel_axis = kernel.output.rank - 1
         self.axes = kernel.pixel_axes
         self.taps = Taps(f, kernel)
+        self.results = Results(f, kernel, self.taps)
         self.dot, self.dtype = kernel.dot, kernel.source.dtype
         self.depth = f.size(self.dot.steps(kernel.source.shape[-1]))
         self.steps = self.depth * math.prod(window.size for window in kernel.windows)
@@ -42,7 +45,6 @@ class _Emitter:
         computed = self.computed if kernel.prologue else None
         self.paired = PairedWindows(f, kernel, self.taps, computed) if self.dot == PAIRED else None
         self.staged = f.scratch(staged_size, self.dtype) if computed and not self.paired else None
-        self.outer: Sequence[Int] = ()
         self.first: Int = 0
         self.pixel: Int = 0
         self.split = SplitSources(f, kernel, self.taps) if kernel.limits else None
@@ -55,11 +57,11 @@ class _Emitter:
         outer_shape = kernel.output.shape[: self.axes.start]
         order = -1 if kernel.panels_outermost else 1
         for task in f.tasks([*outer_shape, *[chunks, panels][::order]]):
-            self.outer, (chunk, panel) = task[:-2], task[-2:][::order]
+            self.results.outer, (chunk, panel) = task[:-2], task[-2:][::order]
             self.first, last = f.chunk(chunk, kernel.chunk, pixels)
             if self.prologue or self.split or self.paired:
                 content = self.first
-                for coordinate, size in zip(self.outer, outer_shape, strict=True):
+                for coordinate, size in zip(self.results.outer, outer_shape, strict=True):
                     content = content * f.size(size) + coordinate
                 with f.when(f.scratch_is_stale(content)):
                     self.stage(last)
@@ -67,7 +69,7 @@ class _Emitter:
 
     def emit_band(self, outer: Int, first: Int, last: Int) -> None:
         f, kernel = self.f, self.kernel
-        self.outer = unravel(outer, f.sizes(kernel.output.shape[: self.axes.start]))
+        self.results.outer = unravel(outer, f.sizes(kernel.output.shape[: self.axes.start]))
         self.first = first
         self.stage(last)
         self.panels(0, f.size(self.blocks), last)
@@ -87,24 +89,63 @@ class _Emitter:
     def tiles(self, block: Int, width: int, last: Int, fold: int) -> None:
         f, heights = self.f, self.kernel.tile.rows
         *rows, columns = f.sizes(self.taps.pixel_shape)
-        if not self.kernel.by_rows:
-            for pixel, height in f.pieces(self.first, last, heights):
-                self.tile(pixel, self.taps.coordinates(pixel, height), block, width, fold)
+        if self.kernel.by_rows:
+            for row in f.range(self.first // columns, last // columns):
+                for column, height in f.pieces(0, columns, heights):
+                    positions = [[*unravel(row, rows), column + i] for i in range(height)]
+                    self.tile(row * columns + column, positions, block, width, fold)
             return
-        for row in f.range(self.first // columns, last // columns):
-            for column, height in f.pieces(0, columns, heights):
-                positions = [[*unravel(row, rows), column + i] for i in range(height)]
-                self.tile(row * columns + column, positions, block, width, fold)
+        inline = heights[: self.inline_heights]
+        for pixel, height in f.pieces(self.first, last, inline):
+            self.tile(pixel, self.taps.coordinates(pixel, height), block, width, fold)
+        if called := heights[len(inline) :]:
+            first = last - (last - self.first) % inline[0] if inline else self.first
+            self.called_tiles(first, last, called, block, width, fold)
 
-    def point(self, pixel: Int, coordinates: Sequence[Int], block: Int, count: Int | None) -> Point:
-        position = [*self.outer, *coordinates, block]
-        return Point(position, self.channel_axis, count, (self.axes, pixel))
+    @property
+    def inline_heights(self) -> int:
+        """How many are not subroutines. A shallow sum would notice its way through the stack."""
+        kernel, source = self.kernel, self.kernel.source
+        if self.paired:
+            return 0
+        is_blocked = source.blocked == self.channel_axis and isinstance(source.shape[-1], int)
+        is_plain = kernel.packed and kernel.is_pointwise and not (self.prologue or self.split)
+        if is_blocked and is_plain and source.merged_stride(self.axes) == self.f.lanes:
+            return 0 if self.results.epilogue.is_long else 1
+        return len(kernel.tile.rows)
+
+    def sources(self, pixel: Int, block: Int) -> tuple[Sources, Terms | None]:
+        if self.paired:
+            return self.paired.sources(self.results.outer, pixel - self.first, block)
+        f, source = self.f, self.kernel.source
+        start = f.address(source, self.results.point(pixel, [0] * len(self.axes), 0, None))
+        return Sources(start, f.lanes, self.depth, f.size(source.strides[-1])), None
+
+    def called_tiles(
+        self, first: Int, last: Int, heights: Sequence[int], block: Int, width: int, fold: int
+    ) -> None:
+        """Subroutines leave their sums on the stack, where one loop finishes any number of rows."""
+        f, tallest, row_step = self.f, self.kernel.tile.rows[0], width * self.f.lanes
+        stack = f.stack(tallest * row_step)
+        for top in f.range(first, last, tallest):
+            count = f.minimum(last - top, tallest)
+            for row in f.range(0, count) if self.kernel.is_large else ():
+                self.results.fetch(top + row, [self.results.position(top + row)], block, width)
+            if self.paired:
+                self.fetch_next_chunk(top, tallest, block, width)
+            for row, height in f.pieces(0, count, heights):
+                sources, terms = self.sources(top + row, block)
+                panel = replace(self.panel(top + row, height, block, width), fold=fold)
+                sums = Sums(f.advance(stack, row * row_step), row_step)
+                sum_tile(f, (height, width), sources, panel, sums, terms)
+            for row in f.range(0, count):
+                self.results.finish_row(f.advance(stack, row * row_step), top + row, block, width)
 
     def stage(self, last: Int) -> None:
         """Bring this chunk's source into scratch memory, if it is read from there."""
         f, channels = self.f, self.kernel.source.shape[-1]
         if copy := self.split or self.paired:
-            copy.stage(self.outer, self.first, last)
+            copy.stage(self.results.outer, self.first, last)
         if self.staged is None:
             return
         for block, pixel in f.ranges(
@@ -115,7 +156,7 @@ class _Emitter:
 
     def computed(self, pixel: Int, block: Int, count: Int | None) -> Value:
         assert self.prologue is not None
-        point = self.point(pixel, self.taps.coordinates(pixel)[0], block, count)
+        point = self.results.point(pixel, self.taps.coordinates(pixel)[0], block, count)
         return self.prologue.at(self.f, point)
 
     def staged_at(self, pixel: Int, block: Int = 0) -> Value:
@@ -125,7 +166,7 @@ class _Emitter:
 
     def panel(self, pixel: Int, height: int, block: Int, width: int) -> Panel:
         f, kernel, weights = self.f, self.kernel, self.kernel.weights
-        start = f.address(weights, Point(self.outer, None))
+        start = f.address(weights, Point(self.results.outer, None))
         if not kernel.packed:
             block_step = f.size(weights.strides[-1])
             return Panel(
@@ -145,11 +186,8 @@ class _Emitter:
         sums = [f.filled(0, self.dot.total)] * (height * width)
         panel = replace(self.panel(pixel, height, block, width), fold=fold)
         if self.kernel.is_large:
-            self.fetch_results(pixel, positions, block, width)
-        if self.paired:
-            self.fetch_next_chunk(pixel, height, block, width)
-            sums = self.paired.products(self.outer, pixel - self.first, height, block, width, panel)
-        elif self.split:
+            self.results.fetch(pixel, positions, block, width)
+        if self.split:
             self.split.multiply(sums, pixel - self.first, height, panel)
         elif self.staged is not None:
             rows = [self.staged_at(pixel + i) for i in range(height)]
@@ -157,19 +195,7 @@ class _Emitter:
         else:
             self.all_taps(sums, pixel, positions, panel)
         sums[width - 1 :: width] = (unfolded(f, last, fold) for last in sums[width - 1 :: width])
-        self.finish(sums, pixel, positions, block)
-
-    def fetch_results(self, pixel: Int, positions: list[list[Int]], block: Int, width: int) -> None:
-        """What the epilogue will touch arrives during the sum."""
-        f = self.f
-        for view in self.epilogue.streams(f, self.axes):
-            lines = list(enumerate(positions))[:: vectors_per_line(f, view.dtype)]
-            for (i, at), j in itertools.product(lines, range(width)):
-                f.prefetch(
-                    f.address(view, self.point(pixel + i, at, block + j, None)),
-                    1,
-                    view == self.kernel.output,
-                )
+        self.results.finish(sums, pixel, positions, block)
 
     def fetch_next_chunk(self, pixel: Int, height: int, block: Int, width: int) -> None:
         """What a prologue will read. Balancing is too brief to hide the wait for it."""
@@ -186,7 +212,7 @@ class _Emitter:
         assert self.prologue is not None
         f, later = self.f, pixel + self.f.size(self.kernel.chunk)
         return [
-            f.address(view, self.point(later + i, [0] * len(self.axes), block, None))
+            f.address(view, self.results.point(later + i, [0] * len(self.axes), block, None))
             for view in self.prologue.streams(f, self.axes)
             if view.merged_stride(self.axes) is not None
             for i in range(0, height, vectors_per_line(f, view.dtype))
@@ -199,7 +225,7 @@ class _Emitter:
         is_blocked, channel_step = source.blocked == self.channel_axis, f.size(source.strides[-1])
         # In planes, the taps of a row lie side by side, so they make the inner loop.
         by_planes = not is_blocked and channel_step != 1 and last.size > 1
-        for tap in self.taps.each(self.outer, pixel, positions, sums, by_planes):
+        for tap in self.taps.each(self.results.outer, pixel, positions, sums, by_planes):
             first = tap.number * self.depth
             if is_blocked:
                 self.blocked_sum(sums, tap.rows, tap.steps, panel, first)
@@ -245,32 +271,6 @@ class _Emitter:
             multiply(f, sums, rows_of(block), depth, panel, first + block * each, each)
         rest = f.size(self.dot.steps(channels % f.lanes))
         multiply(f, sums, rows_of(whole), depth, panel, first + whole * each, rest)
-
-    def finish(self, sums: list[Value], pixel: Int, positions: list[list[Int]], block: Int) -> None:
-        f, width = self.f, len(sums) // len(positions)
-
-        def points(row: Int, coordinates: list[Int]) -> list[Point]:
-            last = f.lanes_left(self.kernel.output.shape[-1], block + width - 1)
-            counts = [*[None] * (width - 1), last]
-            return [
-                self.point(pixel + row, coordinates, block + j, n) for j, n in enumerate(counts)
-            ]
-
-        if not self.epilogue.is_long:
-            tile = [point for row in enumerate(positions) for point in points(*row)]
-            self.epilogue.store_each(f, tile, sums)
-            return
-        spilled = f.stack(len(sums) * f.lanes)
-        for n, vector in enumerate(sums):
-            f.store(f.advance(spilled, n * f.lanes), vector)
-        for row in f.range(0, len(positions)):
-            vectors = [
-                f.load(f.advance(spilled, (row * width + j) * f.lanes), self.dot.total)
-                for j in range(width)
-            ]
-            along = [*positions[0][:-1], positions[0][-1] + row]
-            at = along if self.kernel.by_rows else self.taps.coordinates(pixel + row)[0]
-            self.epilogue.store_each(f, points(row, at), vectors)
 
 
 def emit_gemm(f: Function, kernel: Gemm) -> None:

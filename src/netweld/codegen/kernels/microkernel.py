@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from netweld.codegen.builder.function import Function
 from netweld.codegen.builder.values import Int, Value
+from netweld.codegen.builder.vector import VectorCode
 from netweld.codegen.dots import accumulate, load_weights, word_type
 from netweld.program.arrays import LINE_BYTES
 from netweld.program.dots import FMA, PAIRED, Dot
@@ -34,7 +34,7 @@ class Panel:
     fold: int = 1
     dot: Dot = FMA
 
-    def moved(self, f: Function, elements: Int) -> Value:
+    def moved(self, f: VectorCode, elements: Int) -> Value:
         return f.advance(self.start, elements, self.dot.weight)
 
 
@@ -47,12 +47,12 @@ def odd_lines(count: int, dtype: str = "float32") -> int:
     return (-(-count // per_line(dtype)) | 1) * per_line(dtype)
 
 
-def vectors_per_line(f: Function, dtype: str) -> int:
+def vectors_per_line(f: VectorCode, dtype: str) -> int:
     return max(per_line(dtype) // f.lanes, 1)
 
 
 def fetching_next(
-    f: Function, panel: Panel, steps: Int, lines: int, tallest: int, row: Int, height: int
+    f: VectorCode, panel: Panel, steps: Int, lines: int, tallest: int, row: Int, height: int
 ) -> Panel:
     """A packed panel whose tiles share out the fetching of the next one, evenly over their time.
 
@@ -65,7 +65,7 @@ def fetching_next(
     return replace(panel, ahead=ahead, lines=-(-lines * height // tallest))
 
 
-def unfolded(f: Function, sums: Value, fold: int) -> Value:
+def unfolded(f: VectorCode, sums: Value, fold: int) -> Value:
     """Adds up each run of `fold` lanes."""
     for _ in range(fold.bit_length() - 1):
         evens, odds = ([(2 * n + odd) % f.lanes for n in range(f.lanes)] for odd in (0, 1))
@@ -74,7 +74,7 @@ def unfolded(f: Function, sums: Value, fold: int) -> Value:
 
 
 def _with_pair(
-    f: Function, sums: list[Value], rows: Sequence[Value], weights: Value, panel: Panel
+    f: VectorCode, sums: list[Value], rows: Sequence[Value], weights: Value, panel: Panel
 ) -> list[Value]:
     """Two steps in one multiplication: see `program/pairs.py`."""
     totals, added = iter(sums), []
@@ -93,7 +93,7 @@ def _with_pair(
 
 
 def multiply(
-    f: Function,
+    f: VectorCode,
     sums: list[Value],
     rows: Sequence[Value],
     row_step: Int,
@@ -116,7 +116,8 @@ def multiply(
         *[share] * len(ahead),
         *[row_bytes] * len(moving),
     ]
-    rest = count % UNROLL if isinstance(count, int) else panel.fold % UNROLL
+    rest = count % UNROLL if isinstance(count, int) else count.remainder(UNROLL)
+    rest = panel.fold % UNROLL if rest is None else rest
     sizes = (UNROLL, rest) if rest else (UNROLL,)
     for start, steps in f.pieces(0, count, sizes, carry):
         weights, *others = pointers = carry[len(sums) :]
@@ -162,7 +163,7 @@ def multiply(
 
 
 def multiply_in_runs(
-    f: Function,
+    f: VectorCode,
     sums: list[Value],
     rows: Sequence[Value],
     row_step: Int,

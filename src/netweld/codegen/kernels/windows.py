@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 
 from netweld.codegen.builder.function import Function, Point
 from netweld.codegen.builder.values import Int, Value
-from netweld.codegen.kernels.microkernel import Panel, multiply, odd_lines
-from netweld.codegen.kernels.pairs import BalancedRows, PairedWeights, Rows
+from netweld.codegen.kernels.microkernel import odd_lines
+from netweld.codegen.kernels.pairs import BalancedRows, PairedWeights, Rows, Terms
 from netweld.codegen.kernels.taps import Taps
+from netweld.codegen.kernels.tiles import Sources
 from netweld.dims import ceil_div
 from netweld.program.kernels import Gemm
 
@@ -63,11 +64,7 @@ class PairedWindows:
                 place = block * f.lanes
                 rows.put(tap.number * self.per_tap + place, vectors, f.advance(factors, place))
 
-    def products(
-        self, outer: Sequence[Int], row: Int, height: int, block: Int, width: int, panel: Panel
-    ) -> list[Value]:
-        f, columns = self.f, self._weights(outer).columns(block, width)
-        starts = [f.advance(self.start, (row + n) * self.stride) for n in range(height)]
-        sums = [f.filled(0.0)] * (height * width)
-        multiply(f, sums, starts, 1, panel, 0, self.steps)
-        return self.rows.products(sums, row, columns)
+    def sources(self, outer: Sequence[Int], row: Int, block: Int) -> tuple[Sources, Terms]:
+        """Of the tile that starts at this row of the chunk."""
+        rows = Sources(self.f.advance(self.start, row * self.stride), self.stride, self.steps)
+        return rows, self.rows.terms(row, self._weights(outer).columns(block))

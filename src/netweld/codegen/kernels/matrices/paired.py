@@ -27,8 +27,7 @@ class _Emitter:
         self.sources = f.scratch(kernel.chunk * self.stride)
         self.rows = BalancedRows(f, kernel.chunk)
         self.floats = f.scratch(kernel.slab * self.packing.columns)
-        terms = f.stack(2 * self.packing.columns)
-        self.columns = [f.advance(terms, 2 * j * f.lanes) for j in range(self.width)]
+        self.columns = f.stack(2 * self.packing.columns)
 
     def emit(self) -> None:
         f, kernel, slabs = self.f, self.kernel, self.slabs
@@ -87,7 +86,8 @@ class _Emitter:
                     f.store(f.advance(place, k * columns + j * f.lanes), row[j])
                     if k % PAIRED_STEPS == 1:
                         pairs[j] = f.fma(rows[k - 1][j], row[j], pairs[j])
-        for place, factor, total in zip(self.columns, factors, pairs, strict=True):
+        for j, factor, total in zip(blocks, factors, pairs, strict=True):
+            place = f.advance(self.columns, 2 * j * f.lanes)
             f.store(place, factor)
             f.store(f.advance(place, f.lanes), f.mul(f.mul(total, -1.0), factor))
 
@@ -103,7 +103,7 @@ class _Emitter:
         starts = [f.advance(self.sources, (row + n) * self.stride) for n in range(height)]
         sums = [f.filled(0.0)] * (height * self.width)
         multiply(f, sums, starts, 1, panel, 0, self.steps(slab))
-        return self.rows.products(sums, row, self.columns)
+        return self.rows.terms(row, self.columns).products(f, sums, self.width)
 
 
 def emit_paired(f: Function, kernel: Paired) -> None:

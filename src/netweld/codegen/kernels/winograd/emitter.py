@@ -9,27 +9,27 @@ from functools import reduce
 
 from netweld.codegen.builder.code import unravel
 from netweld.codegen.builder.function import Function, Point
-from netweld.codegen.builder.values import Condition, Int, Value
+from netweld.codegen.builder.subroutines import call, variable
+from netweld.codegen.builder.values import Int, Value
 from netweld.codegen.formulas.formula import Epilogue, scalar_value
-from netweld.codegen.formulas.quantized import centred
 from netweld.codegen.kernels.microkernel import (
     Panel,
     fetching_next,
-    multiply,
     vectors_per_line,
 )
 from netweld.codegen.kernels.pairs import BalancedRows, PairedWeights
 from netweld.codegen.kernels.reduce import neutral
-from netweld.codegen.kernels.winograd.band import Band
+from netweld.codegen.kernels.tiles import Sources, Sums, sum_tile
+from netweld.codegen.kernels.winograd.band import Band, Corners
+from netweld.codegen.kernels.winograd.inputs import Axis, Patches, Transformed, transform_cells
 from netweld.codegen.kernels.winograd.late import LateProducts
 from netweld.codegen.kernels.winograd.transforms import (
     exact_quotient,
-    transform_inputs,
     transform_outputs,
 )
 from netweld.dims import ceil_div, product
 from netweld.program.dots import PAIRED
-from netweld.program.kernels import Winograd
+from netweld.program.kernels import Window, Winograd
 from netweld.program.view import View
 
 _CHANNELS = 5
@@ -45,7 +45,8 @@ class _Emitter(Band):
             scheme.cells(size, window.dilation)
             for size, scheme, window in zip(plane, kernel.schemes, kernel.windows[1:], strict=True)
         ]
-        self.corners = f.scratch(kernel.longest_band * 4, "int64")
+        table = f.scratch(kernel.longest_band * len(self.grid), "int64")
+        self.corners = Corners(table, tuple(size != 1 for size in self.grid))
         self.positions = self.down.points * self.across.points
         count = self.positions * kernel.longest_band
         self.balanced = BalancedRows(f, count) if self.dot == PAIRED else None
@@ -59,14 +60,9 @@ class _Emitter(Band):
             is_stale = f.scratch_is_stale(group * f.size(bands) + band)
             with f.when(is_stale):
                 for number in f.range(first, last):
-                    self.note_corner(number - first, self.corner(number))
-                taps, *phases = ((0, size) for size in self.layers)
-                for tap, vector, number, *phase in f.ranges(
-                    [taps, (0, self.vectors), (first, last), *phases]
-                ):
-                    place = (number - first) * self.row_step + self.layer_start(tap, *phase)
-                    block = vector * self.joined
-                    self.transform_input(group, number - first, [tap, *phase], block, place)
+                    self.corners.note(f, number - first, self.corner(number))
+                for tap, vector in f.ranges([(0, self.layers[0]), (0, self.vectors)]):
+                    self.transform_inputs(group, last - first, tap, vector * self.joined)
             first_block, last_block = f.chunk(panel, kernel.tile.blocks[0], blocks)
             for block, width in f.pieces(first_block, last_block, kernel.tile.blocks):
                 if self.across.late:
@@ -82,10 +78,7 @@ class _Emitter(Band):
                     for row, height in f.pieces(0, last - first, kernel.tile.rows):
                         self.multiply(group, y, x, row, height, block, width)
             for block, number in f.ranges([(first_block, last_block), (first, last)]):
-                place = (
-                    (block - first_block) * kernel.longest_band + number - first
-                ) * self.product_step
-                self.transform_output(group, number - first, block, place)
+                self.transform_output(group, number - first, block, block - first_block)
 
     def paired_weights(self, group: Int) -> PairedWeights:
         f, per_block = self.f, self.positions * self.layers[0] * self.steps * self.f.lanes
@@ -111,21 +104,6 @@ class _Emitter(Band):
             for cell, scheme, w in zip(
                 cells, self.kernel.schemes, self.kernel.windows[1:], strict=True
             )
-        ]
-
-    def note_corner(self, number: Int, corner: list[Int]) -> None:
-        """Finding one takes divisions, so a band keeps them for all its blocks."""
-        for axis, coordinate in enumerate(corner):
-            self.f.store(
-                self.f.advance(self.corners, number * 4 + axis, "int64"), self.f.value(coordinate)
-            )
-
-    def noted_corner(self, number: Int) -> list[Int]:
-        f = self.f
-        places = [f.advance(self.corners, number * 4 + axis, "int64") for axis in range(4)]
-        return [
-            0 if size == 1 else f.index(f.load(place, "int64", vector=False))
-            for size, place in zip(self.grid, places, strict=True)
         ]
 
     def fetch_band(self, group: Int, number: Int, position: Int, block: Int, width: int) -> None:
@@ -154,73 +132,34 @@ class _Emitter(Band):
                 layer = depth * kernel.windows[0].stride + kernel.windows[0].size // 2
                 fetch(kernel.source, [layer, row, 0, j], down.stride * across.stride)
 
-    def transform_input(
-        self, group: Int, number: Int, layer: list[Int], block: Int, place: Int
-    ) -> None:
-        f, source = self.f, self.kernel.source
-        image, *corner = self.noted_corner(number)
-        sizes, counts = f.sizes(source.shape[2:-1]), (1, self.down.points, self.across.points)
-        wanted = [
-            [
-                (at + n * w.dilation) * w.stride + shift * w.dilation - f.size(w.before)
-                for n in range(count)
-            ]
-            for at, shift, w, count in zip(corner, layer, self.kernel.windows, counts, strict=True)
-        ]
-        ends = [(line[n], size) for line, size in zip(wanted, sizes, strict=True) for n in (0, -1)]
-        is_interior = f.every(f.within(*end) for end in ends)
-        start = f.advance(self.transformed, place + block * f.lanes, self.dtype)
-        with f.when(is_interior):
-            self.transform_patch(
-                group, image, block, [[(n, True) for n in a] for a in wanted], start
-            )
-        with f.when(f.negated(is_interior)):
-            axes = [
-                [(f.choose(f.within(n, size), n, 0), f.all_lanes_within(n, size)) for n in line]
-                for line, size in zip(wanted, sizes, strict=True)
-            ]
-            self.transform_patch(group, image, block, axes, start)
-
-    def transform_patch(
-        self, group: Int, image: Int, block: Int, axes: list[list[tuple[Int, Condition]]], to: Value
-    ) -> None:
-        """`axes` has, for depth, height and width, each coordinate and whether it is inside."""
-        f, source = self.f, self.kernel.source
-        ((depth, depth_inside),), rows, columns = axes
+    def transform_inputs(self, group: Int, count: Int, tap: Int, block: Int) -> None:
+        f, kernel, source = self.f, self.kernel, self.kernel.source
         blocks = [block + n for n in range(self.joined)]
         if self.blocks % self.joined:
             blocks = [f.minimum(n, self.blocks - 1) for n in blocks]
-        halfway = []
-        for row, row_inside in rows:
-            starts = [
-                f.address(source, Point([group, image, depth, row, 0, n], _CHANNELS))
-                for n in blocks
-            ]
-            vectors = [self.masked(inside, self.read(starts, column)) for column, inside in columns]
-            inside = f.every([depth_inside, row_inside])
-            halfway.append(
-                [self.masked(inside, v) for v in transform_inputs(f, self.across, vectors)]
-            )
-        for x, column_vectors in enumerate(zip(*halfway, strict=True)):
-            for y, vector in enumerate(transform_inputs(f, self.down, column_vectors)):
-                place = (y * self.across.points + x) * self.position_step
-                f.store(f.advance(to, place, self.dtype), vector)
-                # Stores that miss the cache wait for each other, so the next one's lines come now.
-                f.prefetch(f.advance(to, place + self.row_step, self.dtype), 1, write=True)
 
-    def read(self, starts: list[Value], column: Int) -> Value:
-        f, source, zero = self.f, self.kernel.source, self.kernel.zero
-        step = column * f.size(source.strides[4])
-        vector, *others = (f.load(f.advance(at, step, source.dtype), source.dtype) for at in starts)
-        for other in others:
-            vector = f.shuffle(vector, other, range(2 * f.lanes))
-        return vector if zero is None else centred(f, self.dtype, vector, scalar_value(f, zero))
+        def step(axis: int) -> Int:
+            stride = 0 if source.shape[axis] == 1 else f.size(source.strides[axis])
+            return stride if stride in (0, f.lanes) else variable(f, stride)
 
-    def masked(self, inside: Condition, vector: Value) -> Value:
-        f = self.f
-        if self.joined == 1 or inside is True:
-            return f.select(inside, vector, 0)
-        return f.reinterpreted(f.select(inside, f.reinterpreted(vector, "int32"), 0), self.dtype)
+        def along(axis: int, window: Window, shift: Int) -> Axis:
+            size, origin = f.size(source.shape[axis]), shift - f.size(window.before)
+            size = size if size == 1 else variable(f, size)
+            return Axis(size, step(axis), origin, window.stride, window.dilation)
+
+        shifts = tap * kernel.windows[0].dilation, 0, 0
+        patches = Patches(
+            [f.address(source, Point([group, 0, 0, 0, 0, n], _CHANNELS)) for n in blocks],
+            source.dtype,
+            scalar_value(f, kernel.zero) if kernel.zero else None,
+            step(1),
+            list(map(along, range(2, _CHANNELS), kernel.windows, shifts)),
+            kernel.schemes,
+        )
+        place = self.layer_start(tap, 0, 0) + block * f.lanes
+        steps = [variable(f, n) for n in (self.row_step, self.depth, self.position_step)]
+        to = Transformed(f.advance(self.transformed, place, self.dtype), self.dtype, *steps)
+        call(f, transform_cells, patches, self.corners, variable(f, count), to)
 
     def multiply(
         self, group: Int, y: Int, x: Int, row: Int, height: int, block: Int, width: int
@@ -237,24 +176,22 @@ class _Emitter(Band):
         steps = tall * wide * (taps * self.steps)
         panel = Panel(start, width * vector, vector, dot=self.dot)
         panel = fetching_next(f, panel, steps, kernel.prefetch, kernel.tile.rows[0], row, height)
-        sums = [f.filled(0, self.dot.total)] * (height * width)
-        columns = (
-            self.paired_weights(group).columns(block, width, position) if self.balanced else []
+        loops = (
+            (taps, self.layer_start(1, 0, 0)),
+            (tall, self.layer_start(0, 1, 0)),
+            (wide, self.depth),
         )
-        for tap, i, j in f.ranges([(0, taps), (0, tall), (0, wide)], sums):
-            rows = self.tile_inputs(position, row, height, self.layer_start(tap, i, j))
-            number = (tap * tall + i) * wide + j
-            multiply(f, sums, rows, self.dot.depth, panel, number * self.steps, self.steps)
+        (rows,), terms = self.tile_inputs(position, row, 1, 0), None
         if self.balanced:
-            sums = self.balanced.products(sums, position * kernel.longest_band + row, columns)
-        places = self.tile_products(position, row, height, width)
-        for place, total in zip(places, sums, strict=True):
-            f.store(place, total)
+            columns = self.paired_weights(group).columns(block, position)
+            terms = self.balanced.terms(position * kernel.longest_band + row, columns)
+        sources = Sources(rows, self.row_step, self.steps, layers=loops)
+        sums = Sums(self.product(position, row), self.product_steps[1])
+        sum_tile(f, (height, width), sources, panel, sums, terms)
 
-    def transform_output(self, group: Int, number: Int, block: Int, place: Int) -> None:
+    def transform_output(self, group: Int, number: Int, block: Int, in_panel: Int) -> None:
         f, kernel, down, across = self.f, self.kernel, self.down, self.across
-        image, depth, top, left = self.noted_corner(number)
-        start = f.advance(self.products, place)
+        image, depth, top, left = self.corners.at(f, number)
         count = f.lanes_left(kernel.output.shape[-1], block)
 
         # A column past the edge goes where the first one does, which is written after it.
@@ -262,7 +199,7 @@ class _Emitter(Band):
         xs = [f.choose(x == 0 or self.is_inside(4, at, x), at, left) for x, at in enumerate(xs)]
 
         def slot(y: Int, x: Int) -> Value:
-            return f.advance(start, (y * across.points + x) * f.lanes)
+            return self.product(y * across.points + x, number, in_panel)
 
         def total(y: Int, x: Int) -> Value:
             return f.load(slot(y, x), self.dot.total)
