@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from netweld.lower.schedule import cost, matrices, pairs
+from netweld.lower.schedule import balanced, cost, matrices
 from netweld.runtime import host
 
 ISAS = host.ISA_NAMES
@@ -32,8 +32,17 @@ def pairing_everywhere():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(host, "_has_spare_adders", lambda: True)
         patch.setattr(host, "runnable_isa", lambda name: host.named_isa(FLOAT_ISAS[0]))
-        patch.setattr(pairs, "_FEW_REGISTERS", 0)
+        patch.setattr(balanced, "_FEW_REGISTERS", 0)
         patch.setattr(matrices, "_FEWEST_PAIRED", 0)
         patch.setattr(cost, "_BALANCING", -1e6)
+        patch.setattr(cost, "_QUARTERING", 1e6)
+        patch.setenv("NETWELD_CACHE_MB", "0")
+        yield
+
+
+@contextlib.contextmanager
+def strassen_everywhere():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cost, "_QUARTERING", -1e12)
         patch.setenv("NETWELD_CACHE_MB", "0")
         yield

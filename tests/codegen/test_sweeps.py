@@ -9,12 +9,13 @@ from dataclasses import replace
 import pytest
 
 import netweld
+from netweld.lower.schedule.candidates import Candidates
 from netweld.runtime import host
 from tests.codegen.families import FAMILIES
 from tests.codegen.guards import HUGE, fenced, guarded
 from tests.codegen.sweeps import Sweep
-from tests.codegen.targets import FLOAT_ISAS, pairing_everywhere, running
-from tests.lower.scheduling import rule_out_direct
+from tests.codegen.targets import FLOAT_ISAS, pairing_everywhere, running, strassen_everywhere
+from tests.lower.scheduling import algorithms, rule_out_direct
 from tests.oracle import assert_agrees, ort_session
 
 # NEON's tiles, in instructions that this CPU runs. test_other_architecture.py runs NEON's own.
@@ -57,6 +58,16 @@ def test_sweep_in_paired_sums(name, draw, monkeypatch):
         check(Sweep(name, 7000 + draw), None, draw, winograd=True)
 
 
+@pytest.mark.parametrize(
+    ("isa", "draw"), [(isa, n) for isa in FLOAT_ISAS for n in {*draws(isa), 2}]
+)
+def test_sweep_in_strassens_products(isa, draw, monkeypatch):
+    monkeypatch.setattr(Candidates, "_winograd", lambda *_: None)
+    with strassen_everywhere():
+        used = check(Sweep("even_channels", 8000 + draw), isa, draw, winograd=True)
+    assert "strassen" in used
+
+
 def check(sweep, isa, draw, winograd):
     oracle = ort_session(sweep.proto)
     with guarded() as guards:
@@ -70,3 +81,4 @@ def check(sweep, isa, draw, winograd):
                 session.run(None, {name: fenced(x, at_end) for name, x in feeds.items()})
     assert not session.summary.numpy_ops
     assert session.summary.kernels_compiled == kernels
+    return " ".join(algorithms(session, feeds))

@@ -3,7 +3,13 @@
 from dataclasses import dataclass, replace
 
 from netweld.dims import Size, ceil_div
+from netweld.program.strassen import PRODUCTS
 from netweld.program.view import ITEM_BYTES
+
+# More steps in a loop's body gain no speed, and cost compile time.
+UNROLL = 4
+# Of so many steps, two take one multiplication: see `pairs.py`.
+PAIRED_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -14,7 +20,8 @@ class Dot:
     float32 multiply-adds, and `temporaries` are the registers that it needs meanwhile. One that
     `saturates` is right only for weights whose pairs cannot overflow 16 bits. Weights that are
     narrower than the sources are widened as they are loaded. A matrix unit takes several
-    `steps_at_once`, for `MATRIX_ROWS` rows. The steps of a sum are a multiple of `grain`.
+    `steps_at_once`, for `MATRIX_ROWS` rows. A loop takes `unroll` steps at a time.
+    With a `cell` of 2, tiles are twice as tall and as wide as the registers: see `strassen.py`.
     """
 
     name: str
@@ -26,7 +33,22 @@ class Dot:
     temporaries: int = 0
     saturates: bool = False
     steps_at_once: int = 1
-    grain: int = 1
+    unroll: int = UNROLL
+    cell: int = 1
+
+    @property
+    def is_paired(self) -> bool:
+        return self.unroll == PAIRED_STEPS
+
+    @property
+    def is_balanced(self) -> bool:
+        """Its rows are copied first, and brought to one size."""
+        return self.is_paired or self.cell > 1
+
+    @property
+    def growth(self) -> float:
+        """Of the packed weights and of the copied rows."""
+        return PRODUCTS / 4 if self.cell > 1 else 1
 
     @property
     def source_bytes(self) -> int:
@@ -40,13 +62,12 @@ class Dot:
 
     def steps(self, channels: Size) -> Size:
         """A last step that is not full meets weights of zero."""
-        return ceil_div(channels, self.depth * self.grain) * self.grain
+        return ceil_div(channels, self.depth)
 
 
 FMA = Dot("fma", "float32", "float32", "float32", 1)
-# Of so many steps, two take one multiplication: see `pairs.py`.
-PAIRED_STEPS = 4
-PAIRED = replace(FMA, name="pairs", cost=0.8, temporaries=3, grain=PAIRED_STEPS)
+PAIRED = replace(FMA, name="pairs", cost=0.75, temporaries=3, unroll=PAIRED_STEPS)
+STRASSEN = replace(FMA, name="strassen", cell=2)
 PMADDWD = Dot("pmaddwd", "int16", "int16", "int32", 2, cost=1.25, temporaries=1)
 PMADDUBSW = Dot("pmaddubsw", "uint8", "int8", "int32", 4, cost=2, temporaries=2, saturates=True)
 # Two steps share one widening, after sources that could overflow have been split. Its tile has

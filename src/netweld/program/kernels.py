@@ -143,7 +143,7 @@ class Gemm(Kernel):
     panels_outermost: bool
     by_rows: bool
     is_large: bool
-    prefetch: int = 0
+    prefetch: float = 0
     prologue: Annotated[Expr | None, Role.LOCAL] = None
     fold: int = 1
     dot: Dot = FMA
@@ -178,7 +178,7 @@ class Winograd(Kernel):
     band: Size
     longest_band: int
     is_large: bool
-    prefetch: int = 0
+    prefetch: float = 0
     pooled: Annotated[View | None, Role.WRITTEN] = None
     keeps_output: bool = True
     dot: Dot = FMA

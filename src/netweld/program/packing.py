@@ -11,6 +11,7 @@ import numpy as np
 from netweld.program.arrays import Array
 from netweld.program.dots import PAIRED_STEPS
 from netweld.program.pairs import balance_of, nearest_powers
+from netweld.program.strassen import PRODUCTS, WEIGHTS
 from netweld.program.winograd import Scheme
 
 
@@ -18,9 +19,9 @@ from netweld.program.winograd import Scheme
 class Layout:
     """Panels of `width` blocks, whose steps take `depth` inputs. `schemes` transform the taps.
 
-    Weights for `paired` sums are balanced, and a group's panels are followed by its terms. First,
-    for each position and block, come the columns' factors, and their pairs' sums times minus
-    those. Then come the inputs' factors, up to a whole vector.
+    Weights for `paired` sums and for `strassen` are balanced, and a group's panels are followed by
+    its terms. First, for each position and block, come the columns' factors, and if paired their
+    pairs' sums times minus those. Then come the inputs' factors, up to a whole vector.
     """
 
     dtype: str
@@ -30,17 +31,19 @@ class Layout:
     fold: int = 1
     schemes: tuple[Scheme, ...] = ()
     paired: bool = False
+    strassen: bool = False
 
     def length(self, shape: tuple[int, ...]) -> int:
         """The elements of one group, for filters of this shape."""
         _, outputs, inputs, *window = shape
-        taps, grain = math.prod(window), PAIRED_STEPS if self.paired else self.depth
+        taps = math.prod(window)
         if self.schemes:
             down, across = self.schemes
             taps = taps // (down.window * across.window) * down.products * across.stored
-        panels = _rounded_up(outputs, self.lanes) * _rounded_up(inputs, grain) * taps
-        terms = 2 * self._positions * _rounded_up(outputs, self.lanes)
-        return panels + self.paired * (terms + _rounded_up(inputs, self.lanes))
+        panels = _rounded_up(outputs, self.lanes) * _rounded_up(inputs, self.depth) * taps
+        terms = (1 + self.paired) * self._positions * _rounded_up(outputs, self.lanes)
+        panels = panels * PRODUCTS // 4 if self.strassen else panels
+        return panels + (self.paired or self.strassen) * (terms + _rounded_up(inputs, self.lanes))
 
     @property
     def _positions(self) -> int:
@@ -59,33 +62,34 @@ class Layout:
         if not place.size:
             return
         words = place.view(self.dtype).reshape(len(filters), -1, self.depth)
-        if self.paired:
+        if self.paired or self.strassen:
             for own, group in zip(filters, words, strict=True):
-                self._paired(own, group)
+                self._balanced(own, group)
         else:
             (self._transformed if self.schemes else self._direct)(filters, words)
 
-    def _paired(self, filters: Array, place: Array) -> None:
+    def _balanced(self, filters: Array, place: Array) -> None:
         outputs, inputs = filters.shape[:2]
         padded, width = _rounded_up(outputs, self.lanes), self.width * self.lanes
         balance = balance_of(filters[first:][:width] for first in range(0, outputs, width))
-        ends = [2 * self._positions * padded, _rounded_up(inputs, self.lanes)]
+        ends = [(1 + self.paired) * self._positions * padded, _rounded_up(inputs, self.lanes)]
         panels, terms, factors = np.split(place, [-sum(ends), -ends[1]])
         factors[:inputs, 0] = balance.inputs
-        terms = terms.reshape(self._positions, -1, 2, self.lanes)
+        terms = terms.reshape(self._positions, -1, 1 + self.paired, self.lanes)
         columns = np.pad(balance.columns, (0, padded - outputs)).reshape(-1, self.lanes)
         terms[:, :, 0] = self._transforms[1][:, None, None] * columns if self.schemes else columns
-        missing = [(0, 0), (0, -inputs % PAIRED_STEPS), *[(0, 0)] * (filters.ndim - 2)]
-        steps = len(panels) // padded
         for first in range(0, outputs, width):
             own = replace(balance, columns=balance.columns[first:][:width])
             balanced = own.applied(filters[first:][:width])
-            balanced = np.pad(balanced, missing) if np.any(missing) else balanced
-            panel = panels[first * steps :][: width * steps]
+            start, stop = (len(panels) * min(at, padded) // padded for at in (first, first + width))
+            panel, blocks = panels[start:stop], terms[:, first // self.lanes :][:, : self.width]
+            if self.strassen:
+                _seven_sums(balanced, panel)
+                continue
             (self._transformed if self.schemes else self._direct)(balanced[None], panel[None])
-            runs = panel.reshape(self._positions, -1, PAIRED_STEPS, len(panel) // steps)
-            pairs = np.einsum("psc,psc->pc", runs[:, :, 0], runs[:, :, 1], dtype=np.float64)
-            blocks = terms[:, first // self.lanes :][:, : self.width]
+            steps = panel.reshape(self._positions, -1, blocks.shape[1] * self.lanes)
+            firsts, seconds = steps[:, :-1:PAIRED_STEPS], steps[:, 1::PAIRED_STEPS]
+            pairs = np.einsum("psc,psc->pc", firsts, seconds, dtype=np.float64)
             blocks[:, :, 1] = -pairs.reshape(len(blocks), -1, self.lanes) * blocks[:, :, 0]
 
     @cached_property
@@ -127,6 +131,16 @@ class Layout:
                 rows = position.reshape(len(taps), len(matrix), *taps.shape[2:])
                 # einsum, because matmul would wake the BLAS library's threads, which then spin.
                 np.einsum("pt,dtiok->dpiok", matrix, taps, out=rows)
+
+
+def _seven_sums(filters: Array, place: Array) -> None:
+    """Of a panel's (outputs, inputs, *taps)."""
+    by_step = np.ascontiguousarray(_in_steps(filters, 1)).reshape(2, -1, 2, len(filters) // 2)
+    quarters = [by_step[half, :, side] for half in (0, 1) for side in (0, 1)]
+    for signs, sums in zip(WEIGHTS, place.reshape(PRODUCTS, *quarters[0].shape), strict=True):
+        for sign, quarter in zip(signs, quarters, strict=True):
+            if sign:
+                (np.add if sign > 0 else np.subtract)(sums, quarter, out=sums)
 
 
 def _rounded_up(count: int, unit: int) -> int:

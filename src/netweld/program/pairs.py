@@ -1,7 +1,8 @@
 """Paired sums, for cores whose adders would idle beside their multipliers.
 
 `(a + y) * (b + x)` is `a * x + b * y`, plus `a * b` of the row alone and `x * y` of the column
-alone. So of every `PAIRED_STEPS` steps, the first two take one multiplication and two additions.
+alone. So of every three steps the first two take one multiplication and two additions, which
+keeps adders and multipliers equally busy.
 
 That rounds like a plain sum only if rows and columns are of one size. So all are *balanced* by
 powers of two: each column and each input when compiling, and each row when it is multiplied.
@@ -13,14 +14,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from netweld.program.arrays import Array
-from netweld.program.dots import PAIRED_STEPS
 
 _INPUT_EXPONENTS = -60, 60
 
 
 @dataclass(frozen=True)
 class Balance:
-    """A weight is its column's factor, times its input's, times a number of about 1."""
+    """A weight is its column's factor, times its input's, times a number of about 1.
+
+    A column that is not finite has the factor NaN, and zeros for weights.
+    """
 
     columns: Array
     inputs: Array
@@ -30,6 +33,7 @@ class Balance:
         taps = (..., *[None] * (filters.ndim - 2))
         balanced: Array = filters * inverse(self.columns)[:, None][taps]
         balanced *= inverse(self.inputs)[taps]
+        balanced[np.isnan(self.columns)] = 0
         return balanced
 
 
@@ -56,5 +60,5 @@ def balance_of(pieces: Iterable[Array]) -> Balance:
     squares = np.concatenate(columns)
     factors = nearest_powers(inputs / (np.count_nonzero(squares) or 1), _INPUT_EXPONENTS)
     # After a Relu every `a * b` is positive, and their sum would outgrow the result.
-    factors[:: 2 * PAIRED_STEPS] *= -1
-    return Balance(nearest_powers(squares), factors)
+    factors[np.arange(len(factors)) % 4 > 1] *= -1
+    return Balance(np.where(np.isfinite(squares), nearest_powers(squares), np.nan), factors)

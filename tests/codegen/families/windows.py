@@ -28,6 +28,21 @@ def pointwise(s):
 
 
 @family
+def even_channels(s):
+    """As Strassen's products need them, with a prologue or a window."""
+    groups, inputs, outputs = s.pick(1, 1, 2), s.pick(32, 64, 96), s.pick(32, 64, 96, 160, 224)
+    rank = s.pick(1, 2, 2, 3)
+    window, least = s.window(rank, s.pick((1,), (1, 2, 3)))
+    source = x = s.either_layout(groups * inputs, least)
+    if s.pick(0, 1):
+        source = s.op("Relu", s.op("Mul", x, s.weights(groups * inputs, *[1] * rank)))
+    # Sums near 1, as in `pointwise`.
+    weights = s.values([groups * outputs, inputs, *window["kernel_shape"]])
+    y = s.op("Conv", source, s.floats(weights / weights[0].size ** 0.5), group=groups, **window)
+    return [s.op("Neg", x), s.epilogue(y, groups * outputs, rank)]
+
+
+@family
 def grouped(s):
     return s.convolution(s.pick(2, 3, 4), s.pick(3, 6, 8, 16, 20, 32), s.pick(1, 5, 8, 16, 24, 32))
 

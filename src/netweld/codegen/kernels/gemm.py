@@ -19,11 +19,12 @@ from netweld.codegen.kernels.microkernel import (
 from netweld.codegen.kernels.pairs import Terms
 from netweld.codegen.kernels.results import Results
 from netweld.codegen.kernels.split import SplitSources
+from netweld.codegen.kernels.strassen import StrassenWindows
 from netweld.codegen.kernels.taps import Taps
 from netweld.codegen.kernels.tiles import Sources, Sums, sum_tile
 from netweld.codegen.kernels.windows import PairedWindows
 from netweld.dims import ceil_div, product
-from netweld.program.dots import PAIRED
+from netweld.program.dots import PAIRED, STRASSEN
 from netweld.program.kernels import Gemm
 from netweld.program.view import block_stride
 
@@ -43,8 +44,12 @@ class _Emitter:
         staged_size = ceil_div(kernel.source.shape[-1], f.lanes) * self.staged_step
         self.prologue = Formula(kernel.prologue) if kernel.prologue else None
         computed = self.computed if kernel.prologue else None
-        self.paired = PairedWindows(f, kernel, self.taps, computed) if self.dot == PAIRED else None
-        self.staged = f.scratch(staged_size, self.dtype) if computed and not self.paired else None
+        layer = f, kernel, self.results, computed
+        self.paired = PairedWindows(*layer) if self.dot == PAIRED else None
+        self.strassen = StrassenWindows(*layer) if self.dot == STRASSEN else None
+        self.staged = (
+            f.scratch(staged_size, self.dtype) if computed and not self.dot.is_balanced else None
+        )
         self.first: Int = 0
         self.pixel: Int = 0
         self.split = SplitSources(f, kernel, self.taps) if kernel.limits else None
@@ -59,7 +64,7 @@ class _Emitter:
         for task in f.tasks([*outer_shape, *[chunks, panels][::order]]):
             self.results.outer, (chunk, panel) = task[:-2], task[-2:][::order]
             self.first, last = f.chunk(chunk, kernel.chunk, pixels)
-            if self.prologue or self.split or self.paired:
+            if self.prologue or self.split or self.dot.is_balanced:
                 content = self.first
                 for coordinate, size in zip(self.results.outer, outer_shape, strict=True):
                     content = content * f.size(size) + coordinate
@@ -89,6 +94,9 @@ class _Emitter:
     def tiles(self, block: Int, width: int, last: Int, fold: int) -> None:
         f, heights = self.f, self.kernel.tile.rows
         *rows, columns = f.sizes(self.taps.pixel_shape)
+        if self.strassen:
+            self.strassen.panel(self.first, last, block, width)
+            return
         if self.kernel.by_rows:
             for row in f.range(self.first // columns, last // columns):
                 for column, height in f.pieces(0, columns, heights):
@@ -144,7 +152,7 @@ class _Emitter:
     def stage(self, last: Int) -> None:
         """Bring this chunk's source into scratch memory, if it is read from there."""
         f, channels = self.f, self.kernel.source.shape[-1]
-        if copy := self.split or self.paired:
+        if copy := self.split or self.paired or self.strassen:
             copy.stage(self.results.outer, self.first, last)
         if self.staged is None:
             return

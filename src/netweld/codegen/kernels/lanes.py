@@ -41,6 +41,20 @@ def across_lanes(f: VectorCode, vector: Value, combine: Callable[[Value, Value],
     return vector
 
 
+def combination(f: VectorCode, factors: Sequence[float], vectors: Sequence[Value]) -> Value:
+    terms = [(factor, v) for factor, v in zip(factors, vectors, strict=True) if factor]
+    (factor, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
+    total = total if factor == 1 else f.mul(total, factor)
+    for factor, vector in rest:
+        if abs(factor) == 1:
+            total = f.add(total, vector) if factor == 1 else f.sub(total, vector)
+        elif total.dtype == "float32":
+            total = f.fma(vector, factor, total)
+        else:
+            total = (f.add if factor > 0 else f.sub)(total, f.mul(vector, abs(factor)))
+    return total
+
+
 def in_all_lanes(f: VectorCode, condition: Value) -> Value:
     name = f"llvm.vector.reduce.and.v{f.lanes}i1"
     return f.emit(f.call_text("i1", name, [f.splat(condition)]), "bool")

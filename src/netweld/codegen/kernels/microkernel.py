@@ -1,5 +1,6 @@
 """The register tile that every matrix product shares: scalars of A times vectors of B."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -7,11 +8,9 @@ from netweld.codegen.builder.values import Int, Value
 from netweld.codegen.builder.vector import VectorCode
 from netweld.codegen.dots import accumulate, load_weights, word_type
 from netweld.program.arrays import LINE_BYTES
-from netweld.program.dots import FMA, PAIRED, Dot
+from netweld.program.dots import FMA, Dot
 from netweld.program.view import ITEM_BYTES
 
-# Steps of the sum per loop iteration. More gains no speed and costs compile time.
-UNROLL = 4
 # Rows with more pointers than this share an index instead.
 _MOVING_ROWS = 2
 # Steps per partial sum of a long product, and the most steps that need no partial sums.
@@ -22,8 +21,9 @@ _RUN, _SHORT = 2048, 8192
 class Panel:
     """Step `k` of block `j` is the vector at `start + k * step + j * block_step`.
 
-    Meanwhile `lines` cache lines per unrolled step are fetched, from `ahead` on. With a `fold`,
-    the last block takes that many steps at once, in neighbouring lanes, from the first one's place.
+    Meanwhile `lines` cache lines per unrolled step are fetched, from `ahead` on. That moves by
+    `pace` bytes a step, or else by those lines. With a `fold`, the last block takes that many
+    steps at once, in neighbouring lanes, from the first one's place.
     """
 
     start: Value
@@ -33,6 +33,7 @@ class Panel:
     lines: int = 0
     fold: int = 1
     dot: Dot = FMA
+    pace: Int = 0
 
     def moved(self, f: VectorCode, elements: Int) -> Value:
         return f.advance(self.start, elements, self.dot.weight)
@@ -52,7 +53,7 @@ def vectors_per_line(f: VectorCode, dtype: str) -> int:
 
 
 def fetching_next(
-    f: VectorCode, panel: Panel, steps: Int, lines: int, tallest: int, row: Int, height: int
+    f: VectorCode, panel: Panel, steps: Int, lines: float, tallest: int, row: Int, height: int
 ) -> Panel:
     """A packed panel whose tiles share out the fetching of the next one, evenly over their time.
 
@@ -60,9 +61,13 @@ def fetching_next(
     """
     if not lines:
         return panel
-    size, share = steps * panel.step, lines * per_line(panel.dot.weight) // UNROLL
-    ahead = panel.moved(f, size + f.minimum(row * steps * share // tallest, size))
-    return replace(panel, ahead=ahead, lines=-(-lines * height // tallest))
+    size, pace = (
+        steps * panel.step * ITEM_BYTES[panel.dot.weight],
+        math.ceil(lines * LINE_BYTES / panel.dot.unroll),
+    )
+    ahead = f.advance(panel.start, size + f.minimum(row * steps * pace // tallest, size), "uint8")
+    lines = math.ceil(lines * height / tallest)
+    return replace(panel, ahead=ahead, lines=lines, pace=-(-pace * height // tallest))
 
 
 def unfolded(f: VectorCode, sums: Value, fold: int) -> Value:
@@ -92,6 +97,15 @@ def _with_pair(
     return added
 
 
+def _unrolled(panel: Panel, count: Int) -> list[int]:
+    """The steps of the loop's body, and of those that finish it."""
+    unroll = panel.dot.unroll
+    rest = count % unroll if isinstance(count, int) else count.remainder(unroll)
+    if rest is None and panel.dot.is_paired:
+        return [unroll, 2, 1]
+    return list(filter(None, [unroll, panel.fold % unroll if rest is None else rest]))
+
+
 def multiply(
     f: VectorCode,
     sums: list[Value],
@@ -103,7 +117,7 @@ def multiply(
 ) -> None:
     """Add `count` steps, from the panel's step `first` on, to `sums`, which is row-major."""
     blocks, dot = len(sums) // len(rows), panel.dot
-    share, word = panel.lines * LINE_BYTES // UNROLL, word_type(dot)
+    share, word = panel.pace or panel.lines * LINE_BYTES // dot.unroll, word_type(dot)
     # Pointers that move with the loop spare it all other address arithmetic.
     bases = list(dict.fromkeys(f.base_of(row)[0] for row in rows))
     moving = bases if len(bases) <= _MOVING_ROWS else []
@@ -116,10 +130,7 @@ def multiply(
         *[share] * len(ahead),
         *[row_bytes] * len(moving),
     ]
-    rest = count % UNROLL if isinstance(count, int) else count.remainder(UNROLL)
-    rest = panel.fold % UNROLL if rest is None else rest
-    sizes = (UNROLL, rest) if rest else (UNROLL,)
-    for start, steps in f.pieces(0, count, sizes, carry):
+    for start, steps in f.pieces(0, count, _unrolled(panel, count), carry):
         weights, *others = pointers = carry[len(sums) :]
         for line in range(panel.lines if ahead else 0):
             f.prefetch(f.advance(others[0], line * LINE_BYTES, "uint8"))
@@ -132,9 +143,9 @@ def multiply(
         ]
         whole = f.isa.by_lane and row_step == dot.depth and steps == f.lanes
         scalars = [f.load(row, word) for row in at] if whole else []
-        if dot == PAIRED:
+        if is_paired := dot.is_paired and steps > 1:
             carry[: len(sums)] = _with_pair(f, carry[: len(sums)], at, weights, panel)
-        for k in range(2 * (dot == PAIRED), steps):
+        for k in range(2 * is_paired, steps):
             vectors = [
                 load_weights(
                     f, dot, f.advance(weights, k * panel.step + j * panel.block_step, dot.weight)

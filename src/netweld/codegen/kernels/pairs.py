@@ -12,7 +12,7 @@ from netweld.dims import Size
 from netweld.program.dots import PAIRED_STEPS
 
 # Rows that are balanced together, which hides the latency of their sums.
-_AT_ONCE = 4
+AT_ONCE = 4
 # Beyond this and its inverse, a row is moved by it before it is squared.
 _RANGE = 2.0**80
 _LARGEST_FACTOR = 2.0**126
@@ -77,7 +77,7 @@ class BalancedRows:
         Rows have so many `steps`, of about `length`, and must end with zeros up to a whole vector.
         """
         f = self.f
-        for row, height in f.pieces(0, count, (_AT_ONCE, 1)):
+        for row, height in f.pieces(0, count, (AT_ONCE, 1)):
             rows = Rows(f, row, [f.advance(start, (row + n) * stride) for n in range(height)])
             yield rows
             terms = [f.advance(each, first + row) for each in self._terms]
@@ -95,7 +95,32 @@ def _lane(f: VectorCode, vector: Value, lane: int) -> Value:
 
 
 def _totals(f: VectorCode, vectors: Sequence[Value]) -> Value:
-    return sums_of_rows(f, [*vectors] * (_AT_ONCE // len(vectors)))
+    return sums_of_rows(f, [*vectors] * (AT_ONCE // len(vectors)))
+
+
+class PairSums:
+    """Of some rows, which come a vector at a time. `carry` is for that loop."""
+
+    def __init__(self, f: VectorCode, count: int) -> None:
+        self.f, self._count = f, count
+        phases = ", ".join(f"i32 {lane % PAIRED_STEPS}" for lane in range(f.lanes))
+        # The sums, the vectors before, and each lane's step within its three.
+        self.carry = [*[f.filled(0.0)] * (2 * count), Value(f"<{phases}>", "int32", f.lanes)]
+
+    @property
+    def sums(self) -> list[Value]:
+        return self.carry[: self._count]
+
+    def add(self, vectors: Sequence[Value]) -> None:
+        f, (*befores, phases) = self.f, self.carry[self._count :]
+        is_second, sums = f.compare("eq", phases, 1), []
+        for total, before, vector in zip(self.sums, befores, vectors, strict=True):
+            partners = f.shuffle(before, vector, range(f.lanes - 1, 2 * f.lanes - 1))
+            sums.append(f.select(is_second, f.fma(vector, partners, total), total))
+        following = f.shuffle(
+            phases, phases, [(n + f.lanes) % PAIRED_STEPS for n in range(f.lanes)]
+        )
+        self.carry[:] = *sums, *vectors, following
 
 
 def _balance(
@@ -106,48 +131,53 @@ def _balance(
     inverse_length: Value,
     terms: Sequence[Value],
 ) -> None:
-    factors = _balancing(f, starts, _totals(f, squares), steps, inverse_length)
-    pairs = [f.filled(0.0)] * len(starts)
-    for step in f.range(0, steps, f.lanes, pairs):
-        for n, place in enumerate(f.advance(each, step) for each in starts):
-            vector = f.mul(f.load(place), _lane(f, factors, n))
+    factors, _ = balancing(f, starts, squares, steps, inverse_length)
+    pairs = PairSums(f, len(starts))
+    for step in f.range(0, steps, f.lanes, pairs.carry):
+        places = [f.advance(start, step) for start in starts]
+        vectors = [f.mul(f.load(place), _lane(f, factors, n)) for n, place in enumerate(places)]
+        for place, vector in zip(places, vectors, strict=True):
             f.store(place, vector)
-            partners = f.shuffle(vector, vector, [lane ^ 1 for lane in range(f.lanes)])
-            pairs[n] = f.fma(vector, partners, pairs[n])
-    is_first = f.compare("eq", f.op("and", f.lane_numbers("int32"), PAIRED_STEPS - 1), 0)
-    totals = _totals(f, [f.select(is_first, each, 0.0) for each in pairs])
+        pairs.add(vectors)
+    totals = _totals(f, pairs.sums)
     # A row of zeros gives exact zeros.
     back = f.select(f.compare("oeq", factors, 0.0), 0.0, f.div(1.0, factors))
     for place, vector in zip(terms, (totals, back), strict=True):
         f.store(place, f.shuffle(vector, vector, range(len(starts))))
 
 
-def _balancing(
-    f: VectorCode, starts: Sequence[Value], totals: Value, steps: Int, inverse_length: Value
-) -> Value:
-    """By lane, the power of two that brings a row's mean square near 1."""
-    carry = [totals]
+def balancing(
+    f: VectorCode,
+    starts: Sequence[Value],
+    squares: Sequence[Value],
+    steps: Int,
+    inverse_length: Value,
+) -> tuple[Value, Value]:
+    """By lane, the power of two that brings a row's mean square near 1, and a sum of squares."""
+    carry = [totals := _totals(f, squares)]
     lifts = f.select(f.compare("olt", totals, 1 / _RANGE), _RANGE, 1.0)
     lifts = f.select(f.compare("ogt", totals, _RANGE), 1 / _RANGE, lifts)
     with f.when(f.negated(in_all_lanes(f, f.compare("oeq", lifts, 1.0))), carry):
-        squares = [f.filled(0.0)] * len(starts)
-        for step in f.range(0, steps, f.lanes, squares):
+        lifted = [f.filled(0.0)] * len(starts)
+        for step in f.range(0, steps, f.lanes, lifted):
             for n, start in enumerate(starts):
                 vector = f.mul(f.load(f.advance(start, step)), _lane(f, lifts, n))
-                squares[n] = f.fma(vector, vector, squares[n])
-        carry[0] = _totals(f, squares)
+                lifted[n] = f.fma(vector, vector, lifted[n])
+        carry[0] = _totals(f, lifted)
     half_exponent = f.op("lshr", f.reinterpreted(f.mul(carry[0], inverse_length), "int32"), 24)
     power = f.reinterpreted(f.op("shl", f.sub(190, half_exponent), 23), "float32")
     factors = f.at_least(f.at_most(f.mul(power, lifts), _LARGEST_FACTOR), 1 / _LARGEST_FACTOR)
-    return f.select(f.compare("oeq", carry[0], 0.0), 0.0, factors)
+    return f.select(f.compare("oeq", carry[0], 0.0), 0.0, factors), carry[0]
 
 
 class PairedWeights:
     """The parts that follow a group's panels: see `Layout`."""
 
-    def __init__(self, f: Function, end: Value, blocks: Int, positions: int = 1) -> None:
-        self.f, self._end, self._blocks = f, end, blocks
-        self.inputs = f.advance(end, blocks * (positions * 2 * f.lanes))
+    def __init__(
+        self, f: Function, end: Value, blocks: Int, positions: int = 1, terms: int = 2
+    ) -> None:
+        self.f, self._end, self._blocks, self._step = f, end, blocks, terms * f.lanes
+        self.inputs = self.columns(0, positions)
 
     def columns(self, block: Int, position: Int = 0) -> Value:
-        return self.f.advance(self._end, (position * self._blocks + block) * (2 * self.f.lanes))
+        return self.f.advance(self._end, (position * self._blocks + block) * self._step)

@@ -10,12 +10,12 @@ from netweld.codegen.builder.values import Int, Value
 from netweld.codegen.formulas.formula import Epilogue
 from netweld.codegen.formulas.quantized import PACKED_VECTORS
 from netweld.codegen.kernels.cells import StagedCells
-from netweld.codegen.kernels.microkernel import UNROLL, Panel, fetching_next, multiply
+from netweld.codegen.kernels.microkernel import Panel, fetching_next, multiply
 from netweld.codegen.matrix_unit import ROW_BYTES, MatrixUnit, matrix_unit
 from netweld.dims import ceil_div, product
 from netweld.program.arrays import LINE_BYTES
 from netweld.program.cells import Staged
-from netweld.program.dots import MATRIX_ROWS
+from netweld.program.dots import MATRIX_ROWS, UNROLL
 
 # The matrix registers after the four of sums.
 _SOURCES, _WEIGHTS = 4, 6

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from netweld.codegen.builder.subroutines import call, variable
 from netweld.codegen.builder.values import Int, Value
 from netweld.codegen.builder.vector import VectorCode
-from netweld.codegen.kernels.microkernel import UNROLL, Panel, multiply, unfolded, vectors_per_line
+from netweld.codegen.kernels.microkernel import Panel, multiply, unfolded, vectors_per_line
 from netweld.codegen.kernels.pairs import Terms
 
 
@@ -49,11 +49,12 @@ def sum_tile(
         block_step=sources.block_step and variable(f, sources.block_step),
         layers=tuple((variable(f, n), variable(f, step)) for n, step in sources.layers if n != 1),
     )
+    panel = replace(panel, pace=panel.pace and variable(f, panel.pace))
     call(f, _sum_tile, shape, runs and variable(f, runs), sources, panel, sums, terms)
 
 
 def _run(f: VectorCode, sources: Sources, panel: Panel) -> int:
-    return UNROLL if sources.block_step is None else f.lanes // panel.dot.depth
+    return panel.dot.unroll if sources.block_step is None else f.lanes // panel.dot.depth
 
 
 def _sum_tile(

@@ -1,4 +1,4 @@
-"""Each pixel's window as one balanced row, for a convolution of paired sums."""
+"""Each pixel's window as one balanced row, for paired sums and for Strassen's products."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,7 +7,7 @@ from netweld.codegen.builder.function import Function, Point
 from netweld.codegen.builder.values import Int, Value
 from netweld.codegen.kernels.microkernel import odd_lines
 from netweld.codegen.kernels.pairs import BalancedRows, PairedWeights, Rows, Terms
-from netweld.codegen.kernels.taps import Taps
+from netweld.codegen.kernels.results import Results
 from netweld.codegen.kernels.tiles import Sources
 from netweld.dims import ceil_div
 from netweld.program.kernels import Gemm
@@ -18,33 +18,26 @@ _PIXELS_AHEAD = 8
 Computed = Callable[[Int, Int, Int | None], Value]
 
 
-class PairedWindows:
-    def __init__(self, f: Function, kernel: Gemm, taps: Taps, computed: Computed | None) -> None:
-        self.f, self.kernel, self.taps, self.computed = f, kernel, taps, computed
+class Windows:
+    def __init__(
+        self, f: Function, kernel: Gemm, results: Results, computed: Computed | None
+    ) -> None:
+        self.f, self.kernel, self.computed = f, kernel, computed
+        self.results, self.taps = results, results.taps
         channels = kernel.source.shape[-1]
-        per_tap = kernel.dot.steps(channels)
-        assert isinstance(channels, int) and isinstance(per_tap, int)
-        self.channels, self.per_tap = channels, per_tap
-        self.steps = self.per_tap * math.prod(window.size for window in kernel.windows)
-        # A tap's last vector may pass the end of the row.
-        self.stride = odd_lines(self.steps + (f.lanes if channels % f.lanes else 0))
-        self.start = f.scratch(kernel.chunk * self.stride)
-        self.rows = BalancedRows(f, kernel.chunk)
+        assert isinstance(channels, int)
+        self.channels = channels
+        self.steps = self.channels * math.prod(window.size for window in kernel.windows)
 
-    def _weights(self, outer: Sequence[Int]) -> PairedWeights:
-        f, blocks = self.f, self.f.size(ceil_div(self.kernel.output.shape[-1], self.f.lanes))
+    def weights(self, outer: Sequence[Int]) -> PairedWeights:
+        f, dot = self.f, self.kernel.dot
+        blocks = f.size(ceil_div(self.kernel.output.shape[-1], f.lanes))
         start = f.address(self.kernel.weights, Point(outer, None))
-        return PairedWeights(f, f.advance(start, blocks * (self.steps * f.lanes)), blocks)
+        end = f.advance(start, blocks * int(self.steps * f.lanes * dot.growth))
+        return PairedWeights(f, end, blocks, terms=1 + dot.is_paired)
 
-    def stage(self, outer: Sequence[Int], first: Int, last: Int) -> None:
-        f, factors = self.f, self._weights(outer).inputs
-        count, steps = last - first, self.steps
-        for rows in self.rows.fill(self.start, self.stride, 0, count, steps, steps):
-            for start in rows.starts if steps % f.lanes and steps > self.per_tap else ():
-                f.store(f.advance(start, steps // f.lanes * f.lanes), f.filled(0.0))
-            self._put(rows, outer, first + rows.first, factors)
-
-    def _put(self, rows: Rows, outer: Sequence[Int], pixel: Int, factors: Value) -> None:
+    def put(self, rows: Rows, outer: Sequence[Int], pixel: Int) -> None:
+        factors = self.weights(outer).inputs
         f, height, source = self.f, len(rows.starts), self.kernel.source
         ahead = _PIXELS_AHEAD * self.kernel.windows[-1].stride * f.lanes
         for tap in self.taps.each(outer, pixel, self.taps.coordinates(pixel, height), rows.squares):
@@ -62,9 +55,27 @@ class PairedWindows:
                         f.prefetch(f.advance(row, block * step + ahead))
                         vectors.append(f.load(f.advance(row, block * step), mask=mask))
                 place = block * f.lanes
-                rows.put(tap.number * self.per_tap + place, vectors, f.advance(factors, place))
+                rows.put(tap.number * self.channels + place, vectors, f.advance(factors, place))
+
+
+class PairedWindows(Windows):
+    def __init__(
+        self, f: Function, kernel: Gemm, results: Results, computed: Computed | None
+    ) -> None:
+        super().__init__(f, kernel, results, computed)
+        # A tap's last vector may pass the end of the row.
+        self.stride = odd_lines(self.steps + (f.lanes if self.channels % f.lanes else 0))
+        self.start = f.scratch(kernel.chunk * self.stride)
+        self.rows = BalancedRows(f, kernel.chunk)
+
+    def stage(self, outer: Sequence[Int], first: Int, last: Int) -> None:
+        f, steps = self.f, self.steps
+        for rows in self.rows.fill(self.start, self.stride, 0, last - first, steps, steps):
+            for start in rows.starts if steps % f.lanes and steps > self.channels else ():
+                f.store(f.advance(start, steps // f.lanes * f.lanes), f.filled(0.0))
+            self.put(rows, outer, first + rows.first)
 
     def sources(self, outer: Sequence[Int], row: Int, block: Int) -> tuple[Sources, Terms]:
         """Of the tile that starts at this row of the chunk."""
         rows = Sources(self.f.advance(self.start, row * self.stride), self.stride, self.steps)
-        return rows, self.rows.terms(row, self._weights(outer).columns(block))
+        return rows, self.rows.terms(row, self.weights(outer).columns(block))

@@ -55,7 +55,9 @@ def _channels(setting: Setting, kernel: Kernel) -> int:
 
 def _weight_bytes(setting: Setting, kernels: Sequence[Kernel]) -> int:
     return sum(
-        _depth(setting, gemm) * _channels(setting, gemm) * gemm.dot.weight_bytes
+        _depth(setting, gemm)
+        * _channels(setting, gemm)
+        * round(gemm.dot.weight_bytes * gemm.dot.growth)
         for gemm in _products(kernels)
     )
 

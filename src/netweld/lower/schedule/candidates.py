@@ -9,10 +9,10 @@ from typing import TypeAlias
 
 from netweld.dims import ceil_div, product
 from netweld.lower.schedule import integers
+from netweld.lower.schedule.balanced import balanced_dots, balanced_problem
 from netweld.lower.schedule.cost import Plan, Problem, other_plans, plan_direct
 from netweld.lower.schedule.job import Product
 from netweld.lower.schedule.packing import Filters
-from netweld.lower.schedule.pairs import paired_problem, suits_pairs
 from netweld.lower.schedule.setting import Setting
 from netweld.lower.schedule.staging import stagings, with_pointers
 from netweld.lower.schedule.winograd import Choice, Ranking, fewest_pixels, ranked_choices, varied
@@ -38,7 +38,7 @@ class Candidates:
         self.form = integers.Direct(job) if job.zero is None else integers.direct_form(setting, job)
         self.problem = direct_problem(setting, self.form.job)
         self._staged = self.form.job.prologue is not None
-        self._may_pair = suits_pairs(setting, job)
+        self._dots = balanced_dots(setting, job)
         self._plans = self._direct_plans(setting)
         self.direct = self._plans[0]
 
@@ -47,8 +47,7 @@ class Candidates:
         plain = plan_direct(setting, self.problem, self._staged)
         layer = setting, self.form.job, self.problem
         plans = [with_pointers(*layer, plain), *stagings(*layer)]
-        if self._may_pair:
-            plans.append(plan_direct(setting, paired_problem(*layer), False))
+        plans += [plan_direct(setting, balanced_problem(*layer, dot), False) for dot in self._dots]
         return sorted(plans, key=lambda plan: plan.cycles)
 
     @cached_property
@@ -81,7 +80,7 @@ class Candidates:
             (lambda schemes: True)
             if job.zero is None
             else integers.usable_schemes(setting, weights),
-            self._may_pair,
+            PAIRED in self._dots,
         )
 
     @cached_property
@@ -96,8 +95,8 @@ class Candidates:
     def __iter__(self) -> Iterator[Candidate]:
         """After each algorithm's best come variations: first of the better one, then in turns."""
         problem = self.problem
-        if self.direct.dot == PAIRED:
-            problem = paired_problem(self.setting, self.job, problem)
+        if self.direct.dot.is_balanced:
+            problem = balanced_problem(self.setting, self.job, problem, self.direct.dot)
         direct = chain(self._plans, other_plans(self.setting, problem, self._staged))
         winograd = varied(self._ranking)
         best = next(winograd, None)
@@ -132,7 +131,7 @@ class Candidates:
             return family
         plan = usual if isinstance(usual, Plan) else self.direct
         few = (
-            replace(plan, panels_outermost=plan.dot != PAIRED, chunk=min(family))
+            replace(plan, panels_outermost=not plan.dot.is_balanced, chunk=min(family))
             if family
             else plan
         )

@@ -12,8 +12,9 @@ from functools import lru_cache, partial
 from netweld.dims import Size, ceil_div, maximum
 from netweld.lower.schedule.setting import Setting
 from netweld.program.arrays import LINE_BYTES
-from netweld.program.dots import FMA, PAIRED, SPLIT, SPLIT_ROWS, Dot
+from netweld.program.dots import FMA, SPLIT, SPLIT_ROWS, Dot
 from netweld.program.kernels import Tile
+from netweld.program.strassen import PRODUCTS
 
 _LATENCY = 4
 # Bytes per cycle that a core can stream from its own cache.
@@ -27,6 +28,9 @@ _FOLDING_REGISTERS = 4
 _SPLITTING = 0.4
 # Cycles to balance a row and each vector of it, and to correct a vector of paired sums.
 _BALANCING, _BALANCING_VECTOR, _CORRECTING = 30, 3.5, 1.5
+# Cycles for Strassen's sums, for each number in a row and in its results. They wait for the cache,
+# so wider vectors do not shorten them.
+_QUARTERING = 0.6
 # Fewer than this do not repay a thread for reading all the weights.
 FEWEST_PIXELS = 40
 
@@ -57,7 +61,7 @@ class Plan:
     tile: Tile
     chunk: Size
     panels_outermost: bool = False
-    prefetch: int = 0
+    prefetch: float = 0
     dot: Dot = FMA
 
 
@@ -77,42 +81,48 @@ def _cover(total: int, sizes: tuple[int, ...]) -> list[tuple[int, int]]:
 
 
 def tiles(setting: Setting, problem: Problem) -> Iterator[Tile]:
-    isa = setting.machine.isa
+    isa, cell = setting.machine.isa, problem.dot.cell
     most_rows = _MAX_ROWS if problem.evenly_spaced else _POINTER_ROWS
     run = problem.line or problem.rows
     if isinstance(run, int):
-        most_rows = max(min(most_rows, run), 1)
-    widest = min(setting.typical(problem.blocks), 8 if most_rows < 3 else 6)
+        most_rows = max(min(most_rows, -(-run // cell)), 1)
+    widest = min(setting.typical(problem.blocks) // cell, 8 if most_rows < 3 else 6)
     if problem.dot == SPLIT:
         # A block has two vectors of weights beside its sums, and a row has two of sources.
         widest = min(widest, (isa.registers - 4) // (SPLIT_ROWS + 2))
-    for width in [problem.width] if problem.width else range(1, widest + 1):
+    for width in [problem.width // cell] if problem.width else range(1, widest + 1):
         # Beside the sums: a vector per block, and the scalars of one row or of every row.
         spare = 1 + problem.dot.temporaries if problem.fold == 1 else _FOLDING_REGISTERS
-        spare += width * (problem.dot == PAIRED)
+        spare += width * problem.dot.is_paired
         tallest = max(min((isa.registers - spare - width) // (width + isa.by_lane), most_rows), 1)
-        blocks = finishing(width, problem.blocks) if isinstance(problem.blocks, int) else (width, 1)
+        blocks = (
+            finishing(width * cell, problem.blocks)
+            if isinstance(problem.blocks, int)
+            else (width, 1)
+        )
         heights = range(tallest, max(tallest * 4 // 7, 1) - 1, -1)
         for height in [SPLIT_ROWS] if problem.dot == SPLIT else heights:
-            yield Tile(finishing(height, run), tuple(dict.fromkeys(blocks)))
+            yield Tile(finishing(height * cell, run), tuple(dict.fromkeys(blocks)))
 
 
 def tile_cycles(
     setting: Setting, tile: Tile, rows: int, depth: int, blocks: int, dot: Dot = FMA
 ) -> float:
     """The arithmetic of a whole product, with weights in the core's own caches."""
-    machine, total = setting.machine, 0.0
-    for width, panels in _cover(blocks, tile.blocks):
+    machine, total, depth = setting.machine, 0.0, depth // dot.cell
+    for columns, panels in _cover(blocks, tile.blocks):
+        width = columns // dot.cell
         step_bytes = width * setting.lanes * dot.weight_bytes
         rate = math.inf if depth * step_bytes <= machine.l1 // 2 else _L2_RATE
         rate = rate if depth * step_bytes <= machine.l2 * 3 // 4 else machine.l3_rate
-        for height, count in _cover(rows, tile.rows):
+        for pixels, count in _cover(rows, tile.rows):
+            height = -(-pixels // dot.cell)
             loads = (height / (setting.lanes if machine.isa.by_lane else 1) + width) / 2
             step = (
                 max(height * width * dot.cost / 2, loads, _LATENCY, step_bytes / rate) + loads / 6
             )
             total += panels * count * (depth * step + height * width + 20)
-    return total
+    return total * (PRODUCTS if dot.cell > 1 else 1)
 
 
 def pairing_cycles(setting: Setting, depth: int, blocks: int) -> float:
@@ -120,11 +130,11 @@ def pairing_cycles(setting: Setting, depth: int, blocks: int) -> float:
     return _BALANCING + _BALANCING_VECTOR * depth / setting.lanes + _CORRECTING * blocks
 
 
-def prefetch_lines(setting: Setting, tile: Tile, chunk: Size, rows: Size, dot: Dot = FMA) -> int:
-    """Lines per four steps of a full tile, such that a task fetches one whole panel."""
-    lines = 4 * tile.blocks[0] * setting.lanes * dot.weight_bytes / LINE_BYTES
+def prefetch_lines(setting: Setting, tile: Tile, chunk: Size, rows: Size, dot: Dot = FMA) -> float:
+    """Lines per unrolled step of a full tile, such that a task fetches one whole panel."""
+    lines = dot.unroll * tile.blocks[0] * setting.lanes * dot.weight_bytes / LINE_BYTES / dot.cell
     fewest = min(at.typical(size) for at in setting.likely() for size in (chunk, rows))
-    return min(math.ceil(lines * tile.rows[0] / fewest), _MAX_PREFETCHES)
+    return min(lines * tile.rows[0] / fewest, _MAX_PREFETCHES)
 
 
 def share_of(rows: Size, most: int, threads: Size, unit: Size) -> Size:
@@ -158,11 +168,15 @@ def other_plans(setting: Setting, problem: Problem, staged: bool) -> Iterator[Pl
     unit = maximum(problem.line or best.tile.rows[0], 1)
     yield from others[:2]
     yield replace(best, chunk=maximum(best.chunk // (unit * 3), 1) * unit)
-    if problem.dot not in (SPLIT, PAIRED) and not staged:
+    if not _copies_rows(problem.dot) and not staged:
         yield replace(best, panels_outermost=not best.panels_outermost)
     asked = prefetch_lines(setting, best.tile, best.chunk, problem.rows, problem.dot)
     yield replace(best, prefetch=0 if best.prefetch else asked)
     yield from others[2:]
+
+
+def _copies_rows(dot: Dot) -> bool:
+    return dot == SPLIT or dot.is_balanced
 
 
 def _plan(setting: Setting, problem: Problem, staged: bool, tile: Tile) -> Plan:
@@ -173,12 +187,13 @@ def _plan(setting: Setting, problem: Problem, staged: bool, tile: Tile) -> Plan:
     )
     run, dot = problem.line or problem.rows, problem.dot
     cycles = _arithmetic(setting, problem, tile) * rows / setting.typical(run)
-    weight_bytes = depth * blocks * setting.lanes * dot.weight_bytes
+    weight_bytes = depth * blocks * setting.lanes * dot.weight_bytes * dot.growth
     output_bytes = rows * blocks * setting.lanes * dot.source_bytes // dot.depth
     panels = math.ceil(blocks / tile.blocks[0])
     # Weights that stay cached are best met by few rows; others by as many as stay cached.
     resident = weight_bytes <= machine.l2 // 2
-    most = min(max(machine.l2 // (8 if resident else 3) // row_bytes, tile.rows[0]), 1024)
+    room = machine.l2 // (8 if resident else 3) * dot.cell
+    most = min(max(room // row_bytes, tile.rows[0]), 1024)
     # Threads share out whichever is larger, the weights or the pixels.
     heavy = weight_bytes > rows * row_bytes + output_bytes and not staged
     sharers = 1 if heavy or outer > 1 else machine.threads
@@ -190,9 +205,13 @@ def _plan(setting: Setting, problem: Problem, staged: bool, tile: Tile) -> Plan:
     streams = weight_bytes * 8 > rows * row_bytes and rows > tile.rows[0]
     prefetch = prefetch_lines(setting, tile, chunk, problem.rows, dot) if streams else 0
     waiting = weight_bytes / machine.memory_rate
+    if not resident and dot.is_balanced:
+        waiting += (math.ceil(rows / most) - 1) * weight_bytes / machine.l3_rate
     cycles = max(cycles, waiting) + waiting / 4
     if dot == SPLIT:
         cycles += rows * depth * _SPLITTING
-    if dot == PAIRED:
+    if dot.is_paired:
         cycles += rows * pairing_cycles(setting, depth, blocks)
-    return Plan(cycles * outer, tile, chunk, heavy and dot not in (SPLIT, PAIRED), prefetch, dot)
+    if dot.cell > 1:
+        cycles += rows * (_BALANCING + _QUARTERING * (depth + blocks * setting.lanes))
+    return Plan(cycles * outer, tile, chunk, heavy and not _copies_rows(dot), prefetch, dot)

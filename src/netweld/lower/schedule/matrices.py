@@ -10,8 +10,8 @@ from netweld.dims import Size, ceil_div, maximum, minimum, product
 from netweld.graph.query import Array
 from netweld.lower.op import Op, Scheduled, Work, scheduler
 from netweld.lower.operands.matrices import Matrix
+from netweld.lower.schedule.balanced import may_pair
 from netweld.lower.schedule.cost import MEMORY_RATE, finishing, share_of
-from netweld.lower.schedule.pairs import may_pair
 from netweld.lower.schedule.panels import pack_panels
 from netweld.lower.schedule.setting import Setting
 from netweld.program.dots import MATRIX_ROWS, PAIRED, PMADDUBSW

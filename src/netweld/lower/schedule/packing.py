@@ -9,7 +9,7 @@ import numpy as np
 
 from netweld.graph.query import Array
 from netweld.lower.schedule.setting import Setting
-from netweld.program.dots import FMA, PAIRED, Dot
+from netweld.program.dots import FMA, PAIRED, STRASSEN, Dot
 from netweld.program.packing import Layout
 from netweld.program.roles import Role
 from netweld.program.view import View
@@ -33,7 +33,9 @@ def pack_direct(
     setting: Setting, filters: Filters, width: int, fold: int = 1, dot: Dot = FMA
 ) -> View:
     setting.panel_widths[filters.key, dot] = width
-    layout = Layout(dot.weight, setting.lanes, width, dot.depth, fold, paired=dot == PAIRED)
+    layout = Layout(
+        dot.weight, setting.lanes, width, dot.depth, fold, (), dot.is_paired, dot == STRASSEN
+    )
     return _packed(setting, filters, layout)
 
 

@@ -16,7 +16,7 @@ from netweld.lower.schedule.setting import Setting
 from netweld.lower.schedule.staging import Staging
 from netweld.lower.schedule.winograd import Choice
 from netweld.program.cells import Staged
-from netweld.program.dots import FMA, PAIRED
+from netweld.program.dots import FMA
 from netweld.program.expression import Expr
 from netweld.program.kernels import Gemm, Window, Winograd
 from netweld.program.view import ITEM_BYTES, View
@@ -59,8 +59,8 @@ def _direct(setting: Setting, job: Product, problem: Problem, plan: Plan) -> Sch
     if isinstance(plan, Staging) and isinstance(weights, Filters):
         kind, weights = partial(Staged, cells=plan.cells), plan.arranged(weights)
         job, problem = replace(job, dot=plan.dot), replace(problem, line=None)
-    elif plan.dot == PAIRED:
-        job, problem, fold = replace(job, dot=PAIRED), replace(problem, line=None), 1
+    elif plan.dot.is_balanced:
+        job, problem, fold = replace(job, dot=plan.dot), replace(problem, line=None), 1
     kernel = kind(
         job.output,
         job.formula,

@@ -8,9 +8,10 @@ from netweld.codegen.builder.function import Function
 from netweld.codegen.builder.values import Int, Value
 from netweld.codegen.kernels.matrices.rows import row_point, store_tile
 from netweld.codegen.kernels.matrices.slabs import Slabs
-from netweld.codegen.kernels.microkernel import UNROLL, Panel, multiply
+from netweld.codegen.kernels.microkernel import Panel, multiply
 from netweld.dims import ceil_div
 from netweld.program.arrays import LINE_BYTES
+from netweld.program.dots import UNROLL
 from netweld.program.matrices import Decoded
 
 

@@ -8,7 +8,7 @@ from netweld.codegen.builder.function import Function
 from netweld.codegen.builder.values import Int, Value
 from netweld.codegen.kernels.matrices.rows import padded_vector, row_point, store_tile
 from netweld.codegen.kernels.matrices.slabs import Slabs
-from netweld.codegen.kernels.microkernel import UNROLL, Panel, multiply, odd_lines
+from netweld.codegen.kernels.microkernel import Panel, multiply, odd_lines
 from netweld.codegen.kernels.pairs import BalancedRows
 from netweld.dims import ceil_div
 from netweld.program.arrays import LINE_BYTES
@@ -53,11 +53,8 @@ class _Emitter:
     def factors(self, view: View, first: Int, *, inverted: bool = False) -> Value:
         return self.f.advance(self.f.start(view), self.f.size(view.strides[0]) * inverted + first)
 
-    def steps(self, slab: Int) -> Int:
-        return (self.slabs.depth(slab) + PAIRED_STEPS - 1) // PAIRED_STEPS * PAIRED_STEPS
-
     def balance_rows(self, top: Int, bottom: Int, slab: Int) -> None:
-        f, kernel, steps = self.f, self.kernel, self.steps(slab)
+        f, kernel, steps = self.f, self.kernel, self.slabs.depth(slab)
         is_whole, source = self.packing.depth % f.lanes == 0, kernel.source
         for rows in self.rows.fill(self.sources, self.stride, 0, bottom - top, steps, kernel.slab):
             numbers = [top + rows.first + n for n in range(len(rows.starts))]
@@ -75,17 +72,24 @@ class _Emitter:
             [f.load(self.factors(kernel.column_factors, at, inverted=inverted)) for at in firsts]
             for inverted in (False, True)
         )
-        pairs = [f.filled(0.0)] * self.width
-        for step, rows in self.slabs.weights.runs(panel, blocks, self.slabs.groups(slab), pairs):
+        # The sums of the pairs, and the step before.
+        carry = [f.filled(0.0)] * (2 * self.width)
+        for step, rows in self.slabs.weights.runs(panel, blocks, self.slabs.groups(slab), carry):
             place = f.advance(self.floats, (step - slab * kernel.slab) * columns)
+            phase = (step - slab * kernel.slab) % PAIRED_STEPS
             for k, row in enumerate(rows):
                 inputs = self.factors(kernel.input_factors, step + k, inverted=True)
                 inverse = f.load(inputs, vector=False)
+                is_second = f.all_lanes_within(phase - (1 - k) % PAIRED_STEPS, 1)
                 for j in blocks:
-                    row[j] = f.mul(f.mul(row[j], inverses[j]), inverse)
-                    f.store(f.advance(place, k * columns + j * f.lanes), row[j])
-                    if k % PAIRED_STEPS == 1:
-                        pairs[j] = f.fma(rows[k - 1][j], row[j], pairs[j])
+                    vector = f.mul(f.mul(row[j], inverses[j]), inverse)
+                    f.store(f.advance(place, k * columns + j * f.lanes), vector)
+                    total, before = carry[j :: self.width]
+                    carry[j :: self.width] = (
+                        f.select(is_second, f.fma(before, vector, total), total),
+                        vector,
+                    )
+        pairs = carry[: self.width]
         for j, factor, total in zip(blocks, factors, pairs, strict=True):
             place = f.advance(self.columns, 2 * j * f.lanes)
             f.store(place, factor)
@@ -94,7 +98,7 @@ class _Emitter:
     def tile(self, row: Int, height: int, slab: Int, following: Value) -> list[Value]:
         """A panel's tiles share out the fetching of the `following` one."""
         f, kernel = self.f, self.kernel
-        share = kernel.slab * kernel.prefetch * LINE_BYTES // UNROLL
+        share = kernel.slab * kernel.prefetch * LINE_BYTES // PAIRED_STEPS
         done = f.minimum(row // kernel.heights[0] * share, max(self.slabs.nbytes - share, 0))
         ahead = f.advance(following, done, "uint8")
         panel = Panel(
@@ -102,7 +106,7 @@ class _Emitter:
         )
         starts = [f.advance(self.sources, (row + n) * self.stride) for n in range(height)]
         sums = [f.filled(0.0)] * (height * self.width)
-        multiply(f, sums, starts, 1, panel, 0, self.steps(slab))
+        multiply(f, sums, starts, 1, panel, 0, self.slabs.depth(slab))
         return self.rows.terms(row, self.columns).products(f, sums, self.width)
 
 

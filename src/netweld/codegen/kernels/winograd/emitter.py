@@ -182,10 +182,11 @@ class _Emitter(Band):
             (wide, self.depth),
         )
         (rows,), terms = self.tile_inputs(position, row, 1, 0), None
+        sources = Sources(rows, self.row_step, self.steps, layers=loops)
         if self.balanced:
+            sources = Sources(rows, self.row_step, taps * self.steps)
             columns = self.paired_weights(group).columns(block, position)
             terms = self.balanced.terms(position * kernel.longest_band + row, columns)
-        sources = Sources(rows, self.row_step, self.steps, layers=loops)
         sums = Sums(self.product(position, row), self.product_steps[1])
         sum_tile(f, (height, width), sources, panel, sums, terms)
 

@@ -7,6 +7,7 @@ from itertools import product
 from netweld.codegen.builder.values import Condition, Int, Value
 from netweld.codegen.builder.vector import VectorCode
 from netweld.codegen.formulas.quantized import centred
+from netweld.codegen.kernels.microkernel import per_line, vectors_per_line
 from netweld.codegen.kernels.winograd.band import Corners
 from netweld.codegen.kernels.winograd.transforms import transform_inputs
 from netweld.program.winograd import Scheme
@@ -109,7 +110,12 @@ def _transform(
         starts = [f.advance(block, distance, patches.dtype) for block in patches.blocks]
         vectors = [masked(inside, read(starts, column)) for column, inside in columns]
         if row_inside is True:  # what is new to the next cell
-            for (column, _), start in product(columns[-across.size :], starts):
+            for (column, _), start in product(
+                columns[
+                    -across.size :: max(vectors_per_line(f, patches.dtype) // widths.stride, 1)
+                ],
+                starts,
+            ):
                 ahead = column + across.size * widths.stride * widths.dilation
                 f.prefetch(f.advance(start, ahead * widths.step, patches.dtype), 1)
         inside = f.every([depth_inside, row_inside])
@@ -133,6 +139,7 @@ def _store(
         places = tops
         for vector in column:
             f.store(places[0], vector)
-            f.prefetch(places[1], 1, write=True)
+            if vector.lanes == per_line(to.dtype):
+                f.prefetch(places[1], 1, write=True)
             places = [f.advance(at, width * to.position_step, to.dtype) for at in places]
         tops = [f.advance(at, to.position_step, to.dtype) for at in tops]

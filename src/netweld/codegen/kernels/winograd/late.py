@@ -5,9 +5,10 @@ A run of steps at a time is transformed into the first-level cache, and meets ev
 """
 
 from netweld.codegen.builder.values import Int, Value
-from netweld.codegen.kernels.microkernel import UNROLL, Panel, multiply, per_line
+from netweld.codegen.kernels.microkernel import Panel, multiply, per_line
 from netweld.codegen.kernels.winograd.band import Band
 from netweld.codegen.kernels.winograd.transforms import transform_weights
+from netweld.program.dots import UNROLL
 
 
 class LateProducts:

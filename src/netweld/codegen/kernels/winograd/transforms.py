@@ -6,33 +6,20 @@ import numpy as np
 
 from netweld.codegen.builder.values import Value
 from netweld.codegen.builder.vector import VectorCode
+from netweld.codegen.kernels.lanes import combination
 from netweld.program.winograd import Scheme, transforms
-
-
-def _combination(f: VectorCode, factors: Sequence[float], vectors: Sequence[Value]) -> Value:
-    terms = [(factor, v) for factor, v in zip(factors, vectors, strict=True) if factor]
-    (factor, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
-    total = total if factor == 1 else f.mul(total, factor)
-    for factor, vector in rest:
-        if abs(factor) == 1:
-            total = f.add(total, vector) if factor == 1 else f.sub(total, vector)
-        elif total.dtype == "float32":
-            total = f.fma(vector, factor, total)
-        else:
-            total = (f.add if factor > 0 else f.sub)(total, f.mul(vector, abs(factor)))
-    return total
 
 
 def transform_inputs(f: VectorCode, scheme: Scheme, vectors: Sequence[Value]) -> list[Value]:
     matrix, unpaired = transforms(scheme)[0], 1 - scheme.points % 2
     flips = (np.arange(scheme.points) + scheme.points) % 2
-    rows = [_combination(f, list(row), vectors) for row in matrix[:unpaired]]
+    rows = [combination(f, list(row), vectors) for row in matrix[:unpaired]]
     for row in matrix[unpaired:-1:2]:
         scale = row[-3]
-        same = _combination(f, list(row * (1 - flips)), vectors)
-        flipped = _combination(f, list(row * flips / scale), vectors)
-        rows += [_combination(f, (1, sign * scale), (same, flipped)) for sign in (1, -1)]
-    return [*rows, _combination(f, list(matrix[-1]), vectors)]
+        same = combination(f, list(row * (1 - flips)), vectors)
+        flipped = combination(f, list(row * flips / scale), vectors)
+        rows += [combination(f, (1, sign * scale), (same, flipped)) for sign in (1, -1)]
+    return [*rows, combination(f, list(matrix[-1]), vectors)]
 
 
 def transform_outputs(f: VectorCode, scheme: Scheme, vectors: Sequence[Value]) -> list[Value]:
@@ -40,7 +27,7 @@ def transform_outputs(f: VectorCode, scheme: Scheme, vectors: Sequence[Value]) -
     pairs = list(zip(vectors[unpaired:-1:2], vectors[unpaired + 1 : -1 : 2], strict=True))
     parts = [[f.add(*pair) for pair in pairs], [f.sub(*pair) for pair in pairs]]
     return [
-        _combination(
+        combination(
             f,
             (*row[:unpaired], *row[unpaired:-1:2], row[-1]),
             (*vectors[:unpaired], *parts[n % 2], vectors[-1]),
@@ -53,7 +40,7 @@ def transform_weights(f: VectorCode, scheme: Scheme, taps: Sequence[Value]) -> l
     """In the order of points, then phases. Even taps come first, for a pair to share."""
     order = sorted(range(len(taps)), key=lambda tap: tap // scheme.stride % 2)
     return [
-        _combination(f, list(row[order]), [taps[tap] for tap in order])
+        combination(f, list(row[order]), [taps[tap] for tap in order])
         for factors in scheme.factors()
         for row in factors
     ]

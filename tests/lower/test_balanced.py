@@ -1,4 +1,4 @@
-"""Paired sums round like plain ones, however uneven the operands are."""
+"""Paired sums and Strassen's products round like plain ones, however uneven the operands are."""
 
 import numpy as np
 import pytest
@@ -6,40 +6,38 @@ import pytest
 import netweld
 from netweld.runtime import host
 from tests.cases.building import Data, build
-from tests.codegen.targets import pairing_everywhere
+from tests.codegen.targets import pairing_everywhere, strassen_everywhere
 from tests.lower.scheduling import algorithms, rule_out_direct
 
 r = Data("pairs")
-ROWS, DEPTH, COLUMNS = 45, 528, 136
-KINDS = ["MatMul", "Conv", "Winograd"]
+ROWS, DEPTH, COLUMNS = 45, 544, 160
+KINDS = ["MatMul", "Conv", "Strassen", "Winograd"]
 
 
-@pytest.fixture(autouse=True)
-def _everywhere():
-    with pairing_everywhere():
-        yield
-
-
-def product(kind, rows, weights, *, is_paired=True, **options):
+def product(kind, rows, weights, *, is_balanced=True, has_adders=True, **options):
     """(rows, depth) times (depth, columns). For Winograd each row is a picture's every pixel."""
     if kind == "MatMul":
         text, x, w = "y = MatMul(x, w)", rows, weights
-    elif kind == "Conv":
+    elif kind != "Winograd":
         text, x, w = "y = Conv(x, w)", rows.T[None, :, None], weights.T[..., None, None]
     else:
         taps = np.float32([[1, 3, -2], [2, 5, 1], [-3, 2, 1]]) / 10
         x, w = np.tile(rows[..., None, None], (6, 6)), weights.T[..., None, None] * taps
         text = "y = Conv(x, w)"
     model = build(f"(float[{','.join(map(str, x.shape))}] x) => (float[] y)", text, w=w)
-    with pytest.MonkeyPatch.context() as patch:
+    name, forced = (
+        ("strassen", strassen_everywhere) if kind == "Strassen" else ("pairs", pairing_everywhere)
+    )
+    with forced(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(host, "_has_spare_adders", lambda: has_adders)
         if kind == "Winograd":
             rule_out_direct(patch)
         session, feeds = netweld.compile(model, 1, **options), {"x": x}
     used = " ".join(algorithms(session, feeds))
-    assert ("pairs" in used) == is_paired, used
-    assert not is_paired or ("winograd" in used) == (kind == "Winograd")
+    assert (name in used) == is_balanced, used
+    assert not is_balanced or ("winograd" in used) == (kind == "Winograd")
     (y,) = session.run(None, feeds)
-    return y if kind == "MatMul" else y[0, :, 0].T if kind == "Conv" else y[..., 1, 1]
+    return y if kind == "MatMul" else y[..., 1, 1] if kind == "Winograd" else y[0, :, 0].T
 
 
 def spread(count, decades):
@@ -77,7 +75,7 @@ def test_a_row_that_is_not_finite_spoils_no_other(kind):
     assert np.delete(is_finite, [1, 6], 0).all()
 
 
-@pytest.mark.parametrize("kind", KINDS[:2])
+@pytest.mark.parametrize("kind", KINDS[:3])
 def test_a_weight_that_is_not_finite_spoils_no_other_column(kind):
     rows, weights = r(ROWS, DEPTH), r(DEPTH, COLUMNS)
     weights[4, 9], weights[5, 20] = np.inf, np.nan
@@ -87,15 +85,30 @@ def test_a_weight_that_is_not_finite_spoils_no_other_column(kind):
     np.testing.assert_allclose(found, expected, atol=2e-4)
 
 
-@pytest.mark.parametrize("kind", KINDS[:2])
+@pytest.mark.parametrize("kind", KINDS[:3])
 def test_whole_weights_keep_their_exact_sums(kind):
     rows, weights = np.rint(r(ROWS, DEPTH) * 50), np.rint(r(DEPTH, COLUMNS) * 9)
-    np.testing.assert_array_equal(product(kind, rows, weights, is_paired=False), rows @ weights)
+    np.testing.assert_array_equal(product(kind, rows, weights, is_balanced=False), rows @ weights)
+
+
+@pytest.mark.parametrize("kind", KINDS[:3])
+def test_not_when_turned_off_and_no_pairs_without_spare_adders(kind):
+    rows, weights = r(ROWS, DEPTH), r(DEPTH, COLUMNS)
+    turned_off = product(kind, rows, weights, is_balanced=False, winograd=False)
+    np.testing.assert_allclose(turned_off, rows @ weights, atol=2e-4)
+    if kind != "Strassen":
+        without = product(kind, rows, weights, is_balanced=False, has_adders=False)
+        np.testing.assert_array_equal(without, turned_off)
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(DEPTH + 2, COLUMNS), (DEPTH, COLUMNS + 2)])
+def test_strassen_needs_halves_of_whole_vectors(depth, columns):
+    rows, weights = r(ROWS, depth), r(depth, columns)
+    found = product("Strassen", rows, weights, is_balanced=False)
+    np.testing.assert_allclose(found, rows @ weights, atol=2e-4)
 
 
 @pytest.mark.parametrize("kind", KINDS[:2])
-def test_not_when_turned_off_nor_without_spare_adders(kind, monkeypatch):
-    rows, weights = r(ROWS, DEPTH), r(DEPTH, COLUMNS)
-    turned_off = product(kind, rows, weights, is_paired=False, winograd=False)
-    monkeypatch.setattr(host, "_has_spare_adders", lambda: False)
-    np.testing.assert_array_equal(product(kind, rows, weights, is_paired=False), turned_off)
+@pytest.mark.parametrize("depth", [529, 530, 531, 1058])
+def test_a_last_pair_may_be_whole_or_cut_short(kind, depth):
+    assert_each_is_close(kind, r(ROWS, depth), r(depth, 136))
