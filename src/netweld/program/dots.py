@@ -1,6 +1,7 @@
 """The multiply instructions, as packing, the cost model and the microkernel see them."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from netweld.dims import Size, ceil_div
 from netweld.program.strassen import PRODUCTS
@@ -55,7 +56,7 @@ class Dot:
         """What one step takes of a row."""
         return self.depth * ITEM_BYTES[self.source]
 
-    @property
+    @cached_property
     def weight_bytes(self) -> int:
         """What one step takes of a filter."""
         return self.depth * ITEM_BYTES[self.weight]

@@ -180,7 +180,8 @@ class VectorCode(Code):
             offset += elements.constant * item
         if not offset:
             return pointer
-        displaced = self._moved(pointer, offset)
+        text = f"getelementptr i8, {pointer.type} {pointer.ref}, i64 {offset:d}"
+        displaced = self.pure(text, "pointer", 0, (pointer,))
         self._displaced[displaced] = pointer, offset
         return displaced
 

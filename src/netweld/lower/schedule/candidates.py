@@ -129,9 +129,10 @@ class Candidates:
             family[max(halfway, *family, 0) + 1] = large, best
         if 0 in family:
             return family
+        fewest = min(family, default=0)
         plan = usual if isinstance(usual, Plan) else self.direct
         few = (
-            replace(plan, panels_outermost=not plan.dot.is_balanced, chunk=min(family))
+            replace(plan, panels_outermost=not plan.dot.is_balanced, cut=lambda _: fewest)
             if family
             else plan
         )

@@ -5,7 +5,7 @@ for any recent core: two vector multiply-adds and two loads per cycle, four cycl
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
@@ -34,6 +34,9 @@ _QUARTERING = 0.6
 # Fewer than this do not repay a thread for reading all the weights.
 FEWEST_PIXELS = 40
 
+# From the rows to those of a task. Its formula is slow to make, and only a chosen plan needs that.
+Cut = Callable[[Size], Size]
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -59,7 +62,7 @@ class Problem:
 class Plan:
     cycles: float
     tile: Tile
-    chunk: Size
+    cut: Cut
     panels_outermost: bool = False
     prefetch: float = 0
     dot: Dot = FMA
@@ -109,20 +112,24 @@ def tile_cycles(
     setting: Setting, tile: Tile, rows: int, depth: int, blocks: int, dot: Dot = FMA
 ) -> float:
     """The arithmetic of a whole product, with weights in the core's own caches."""
-    machine, total, depth = setting.machine, 0.0, depth // dot.cell
+    machine, total, depth, cell = setting.machine, 0.0, depth // dot.cell, dot.cell
+    block_bytes, lanes = (
+        setting.lanes * dot.weight_bytes,
+        setting.lanes if machine.isa.by_lane else 1,
+    )
+    heights = _cover(rows, tile.rows)
     for columns, panels in _cover(blocks, tile.blocks):
-        width = columns // dot.cell
-        step_bytes = width * setting.lanes * dot.weight_bytes
-        rate = math.inf if depth * step_bytes <= machine.l1 // 2 else _L2_RATE
-        rate = rate if depth * step_bytes <= machine.l2 * 3 // 4 else machine.l3_rate
-        for pixels, count in _cover(rows, tile.rows):
-            height = -(-pixels // dot.cell)
-            loads = (height / (setting.lanes if machine.isa.by_lane else 1) + width) / 2
-            step = (
-                max(height * width * dot.cost / 2, loads, _LATENCY, step_bytes / rate) + loads / 6
-            )
-            total += panels * count * (depth * step + height * width + 20)
-    return total * (PRODUCTS if dot.cell > 1 else 1)
+        width = columns // cell
+        step_bytes, least = width * block_bytes, float(_LATENCY)
+        if depth * step_bytes > machine.l1 // 2:
+            rate = _L2_RATE if depth * step_bytes <= machine.l2 * 3 // 4 else machine.l3_rate
+            least = max(least, step_bytes / rate)
+        for pixels, count in heights:
+            height = -(-pixels // cell)
+            sums, loads = height * width, (height / lanes + width) / 2
+            step = max(sums * dot.cost / 2, loads, least) + loads / 6
+            total += panels * count * (depth * step + sums + 20)
+    return total * (PRODUCTS if cell > 1 else 1)
 
 
 def pairing_cycles(setting: Setting, depth: int, blocks: int) -> float:
@@ -130,10 +137,12 @@ def pairing_cycles(setting: Setting, depth: int, blocks: int) -> float:
     return _BALANCING + _BALANCING_VECTOR * depth / setting.lanes + _CORRECTING * blocks
 
 
-def prefetch_lines(setting: Setting, tile: Tile, chunk: Size, rows: Size, dot: Dot = FMA) -> float:
+def prefetch_lines(setting: Setting, tile: Tile, cut: Cut, rows: Size, dot: Dot = FMA) -> float:
     """Lines per unrolled step of a full tile, such that a task fetches one whole panel."""
     lines = dot.unroll * tile.blocks[0] * setting.lanes * dot.weight_bytes / LINE_BYTES / dot.cell
-    fewest = min(at.typical(size) for at in setting.likely() for size in (chunk, rows))
+    fewest = min(
+        min(at.typical(cut(at.typical(rows))), at.typical(rows)) for at in setting.likely()
+    )
     return min(lines * tile.rows[0] / fewest, _MAX_PREFETCHES)
 
 
@@ -143,11 +152,27 @@ def share_of(rows: Size, most: int, threads: Size, unit: Size) -> Size:
     return maximum(ceil_div(ceil_div(rows, parts), unit), 1) * unit
 
 
-def _arithmetic(setting: Setting, problem: Problem, tile: Tile) -> float:
-    """The cycles of one run of rows."""
-    depth, blocks = setting.typical(problem.depth), setting.typical(problem.blocks)
-    run, dot = problem.line or problem.rows, problem.dot
-    return setting.mean(run, lambda at: tile_cycles(at, tile, at.typical(run), depth, blocks, dot))
+def arithmetic_of(
+    setting: Setting, problem: Problem, work: Size | None = None
+) -> Callable[[Tile], float]:
+    """A tile's cycles for one run of rows, at the mean rate of the likely amounts of `work`."""
+    run, depth, blocks = (
+        problem.line or problem.rows,
+        *map(setting.typical, (problem.depth, problem.blocks)),
+    )
+    likely = [
+        (at.typical(run), share) for at, share in setting.shares(run if work is None else work)
+    ]
+
+    def cycles(tile: Tile) -> float:
+        return sum(
+            [
+                share * tile_cycles(setting, tile, rows, depth, blocks, problem.dot)
+                for rows, share in likely
+            ]
+        )
+
+    return cycles
 
 
 def plan_direct(setting: Setting, problem: Problem, staged: bool = False) -> Plan:
@@ -155,22 +180,22 @@ def plan_direct(setting: Setting, problem: Problem, staged: bool = False) -> Pla
 
 
 def _best_plan(setting: Setting, problem: Problem, staged: bool) -> Plan:
-    tile = min(tiles(setting, problem), key=partial(_arithmetic, setting, problem))
+    tile = min(tiles(setting, problem), key=arithmetic_of(setting, problem))
     return _plan(setting, problem, staged, tile)
 
 
 def other_plans(setting: Setting, problem: Problem, staged: bool) -> Iterator[Plan]:
     """Each differs from the best in one respect. They are for tuning to try."""
     by_width: dict[int, Tile] = {}
-    for tile in sorted(tiles(setting, problem), key=partial(_arithmetic, setting, problem)):
+    for tile in sorted(tiles(setting, problem), key=arithmetic_of(setting, problem)):
         by_width.setdefault(tile.blocks[0], tile)
     best, *others = (_plan(setting, problem, staged, tile) for tile in by_width.values())
     unit = maximum(problem.line or best.tile.rows[0], 1)
     yield from others[:2]
-    yield replace(best, chunk=maximum(best.chunk // (unit * 3), 1) * unit)
+    yield replace(best, cut=lambda rows: maximum(best.cut(rows) // (unit * 3), 1) * unit)
     if not _copies_rows(problem.dot) and not staged:
         yield replace(best, panels_outermost=not best.panels_outermost)
-    asked = prefetch_lines(setting, best.tile, best.chunk, problem.rows, problem.dot)
+    asked = prefetch_lines(setting, best.tile, best.cut, problem.rows, problem.dot)
     yield replace(best, prefetch=0 if best.prefetch else asked)
     yield from others[2:]
 
@@ -186,7 +211,7 @@ def _plan(setting: Setting, problem: Problem, staged: bool, tile: Tile) -> Plan:
         (problem.outer, problem.rows, problem.depth, problem.blocks, problem.row_bytes),
     )
     run, dot = problem.line or problem.rows, problem.dot
-    cycles = _arithmetic(setting, problem, tile) * rows / setting.typical(run)
+    cycles = arithmetic_of(setting, problem)(tile) * rows / setting.typical(run)
     weight_bytes = depth * blocks * setting.lanes * dot.weight_bytes * dot.growth
     output_bytes = rows * blocks * setting.lanes * dot.source_bytes // dot.depth
     panels = math.ceil(blocks / tile.blocks[0])
@@ -200,10 +225,12 @@ def _plan(setting: Setting, problem: Problem, staged: bool, tile: Tile) -> Plan:
     if machine.threads > 1:
         parts = math.ceil(machine.threads * _TASKS_PER_THREAD / (outer * panels))
         sharers *= math.ceil(parts / sharers)
-    chunk = share_of(problem.rows, most, sharers, maximum(problem.line or tile.rows[0], 1))
+    cut = partial(
+        share_of, most=most, threads=sharers, unit=maximum(problem.line or tile.rows[0], 1)
+    )
     # A single tile reads its weights straight through, which the hardware follows by itself.
     streams = weight_bytes * 8 > rows * row_bytes and rows > tile.rows[0]
-    prefetch = prefetch_lines(setting, tile, chunk, problem.rows, dot) if streams else 0
+    prefetch = prefetch_lines(setting, tile, cut, problem.rows, dot) if streams else 0
     waiting = weight_bytes / machine.memory_rate
     if not resident and dot.is_balanced:
         waiting += (math.ceil(rows / most) - 1) * weight_bytes / machine.l3_rate
@@ -214,4 +241,4 @@ def _plan(setting: Setting, problem: Problem, staged: bool, tile: Tile) -> Plan:
         cycles += rows * pairing_cycles(setting, depth, blocks)
     if dot.cell > 1:
         cycles += rows * (_BALANCING + _QUARTERING * (depth + blocks * setting.lanes))
-    return Plan(cycles * outer, tile, chunk, heavy and not _copies_rows(dot), prefetch, dot)
+    return Plan(cycles * outer, tile, cut, heavy and not _copies_rows(dot), prefetch, dot)

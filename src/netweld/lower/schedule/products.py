@@ -72,7 +72,7 @@ def _direct(setting: Setting, job: Product, problem: Problem, plan: Plan) -> Sch
         job.windows,
         job.padded,
         plan.tile,
-        plan.chunk,
+        plan.cut(problem.rows),
         plan.panels_outermost,
         problem.line is not None,
         _is_large(setting, job),
@@ -94,7 +94,7 @@ def _winograd(setting: Setting, job: Product, choice: Choice) -> Scheduled:
     job, tile, (down, across) = replace(job, dot=choice.problem.dot), choice.tile, choice.schemes
     assert isinstance(job.weights, Filters)
     band = choice.band(choice.problem.rows)
-    prefetch = prefetch_lines(setting, tile, band, choice.problem.rows, job.dot)
+    prefetch = prefetch_lines(setting, tile, choice.band, choice.problem.rows, job.dot)
     read, written = (view.shape[-1] * ITEM_BYTES[view.dtype] for view in (job.source, job.output))
     pixel_bytes = read * down.stride * across.stride + written
     band_bytes = setting.typical(band * pixel_bytes) * down.size * across.size

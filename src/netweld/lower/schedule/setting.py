@@ -39,7 +39,7 @@ class Setting:
     # What was worked out for equal layers before.
     memo: dict[object, Any] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def lanes(self) -> int:
         return self.machine.isa.lanes
 
@@ -66,12 +66,18 @@ class Setting:
     def _likely(self) -> list["Setting"]:
         return [replace(self, length=self.length * n // TYPICAL_LENGTH) for n in _LENGTHS]
 
+    def shares(self, work: Size) -> list[tuple["Setting", float]]:
+        """The likely sizes, each with the weight of its cycles in a `mean`."""
+        return [(self, 1)] if isinstance(work, int) else self.remembered(Setting._shares, work)
+
+    def _shares(self, work: Size) -> list[tuple["Setting", float]]:
+        if symbols(work) <= self.expected.keys():
+            return [(self, 1)]
+        return [(at, self.typical(work) / at.typical(work) / len(_LENGTHS)) for at in self.likely()]
+
     def mean(self, work: Size, cycles: Callable[["Setting"], float]) -> float:
         """The cycles for the typical amount of work, at the mean rate of likely sizes."""
-        if symbols(work) <= self.expected.keys():
-            return cycles(self)
-        rates = [cycles(setting) / setting.typical(work) for setting in self.likely()]
-        return sum(rates) / len(rates) * self.typical(work)
+        return sum([share * cycles(at) for at, share in self.shares(work)])
 
     def enlarged(self, work: Size) -> "Setting":
         """For about eight times the work: a batch, or else a larger picture."""

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -136,16 +137,16 @@ def _plan(setting: Setting, job: Product, problem: cost.Problem, dot: Dot) -> St
     panels = math.ceil(blocks / tile.blocks[0]) if is_heavy else 1
     sharers = 1 if outer > 1 else math.ceil(machine.threads / panels)
     unit = tile.rows[0] if cells.grid == shape else 1
-    chunk = cost.share_of(problem.rows, min(most, 4096), sharers, unit)
+    cut = partial(cost.share_of, most=min(most, 4096), threads=sharers, unit=unit)
     copied = setting.lanes if job.source.blocked is not None else LINE_BYTES // item
     lines = 1 if job.is_pointwise else rows / setting.typical(cells.grid[-1])
     staging = rows * math.ceil(cells.piece / copied) * _COPYING + lines * _STARTING
     cycles += staging * math.prod(map(phases, windows))
     streams = weight_bytes * 8 > rows * cell_bytes and pixels > tile.rows[0]
-    prefetch = cost.prefetch_lines(setting, tile, chunk, problem.rows, dot) if streams else 0
+    prefetch = cost.prefetch_lines(setting, tile, cut, problem.rows, dot) if streams else 0
     waiting = weight_bytes / setting.machine.memory_rate
     cycles = (max(cycles, waiting) + waiting / 4) * outer
-    return Staging(cycles, tile, chunk, False, prefetch, dot, cells=cells, places=places)
+    return Staging(cycles, tile, cut, False, prefetch, dot, cells=cells, places=places)
 
 
 def with_pointers(

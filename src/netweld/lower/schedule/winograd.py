@@ -9,6 +9,7 @@ from functools import cache, cached_property, partial
 from netweld.dims import Size, product
 from netweld.lower.schedule.cost import (
     Problem,
+    arithmetic_of,
     pairing_cycles,
     share_of,
     tile_cycles,
@@ -31,6 +32,8 @@ _MAX_PHASES = 2
 # Large weights that serve fewer transforms than this are not worth their memory.
 _FEWEST_USES = 8
 _PLANNED_IN_FULL = 4
+# No plan takes less than this part of its estimate.
+_BEST_CASE = 0.97
 _BANDS = (1, 12, 18, 24, 36, 48, 64)
 # Bytes per cycle from the cache of another core.
 _REMOTE_RATE = 2.5
@@ -131,86 +134,69 @@ class Choice:
     def band(self, rows: Size) -> Size:
         return share_of(rows, self.most, self.sharers, self.tile.rows[0])
 
-    def _bytes(self, setting: Setting) -> tuple[int, int, int]:
-        """Of the weights, and of one transform's inputs and products."""
-        depth, blocks = map(setting.typical, (self.problem.depth, self.problem.blocks))
-        down, across = self.schemes
-        lanes, dot = _positions(self.schemes) * setting.lanes, self.problem.dot
+    def has_large_weights(self, setting: Setting) -> bool:
         return (
-            _stored(self.schemes) * depth * blocks * setting.lanes * dot.weight_bytes,
-            lanes
-            * dot.source_bytes
-            * down.phases
-            * across.phases
-            * math.ceil(depth / setting.lanes),
-            lanes * ITEM_BYTES[dot.total] * self.tile.blocks[0],
+            _Work(setting, self.problem, self.schemes, self.tile).weights > setting.machine.l2 // 4
         )
 
-    def has_large_weights(self, setting: Setting) -> bool:
-        return self._bytes(setting)[0] > setting.machine.l2 // 4
+    def cycles(self, setting: Setting) -> float:
+        return _Work(setting, self.problem, self.schemes, self.tile).cycles(self.most, self.sharers)
 
-    def cycles(self, setting: Setting, *, is_ideal: bool = False) -> float:
-        """No band takes fewer than an ideal one, which reads the weights once and stays cached."""
-        machine, problem, positions = setting.machine, self.problem, _positions(self.schemes)
-        outer, rows, depth, blocks = map(
+
+class _Work:
+    """What a tile costs at one size, whatever its bands are."""
+
+    def __init__(self, setting: Setting, problem: Problem, schemes: Schemes, tile: Tile) -> None:
+        self.machine, self.schemes, self.height, dot = (
+            setting.machine,
+            schemes,
+            tile.rows[0],
+            problem.dot,
+        )
+        self.outer, self.rows, depth, blocks = map(
             setting.typical, (problem.outer, problem.rows, problem.depth, problem.blocks)
         )
-        band, panels = setting.typical(self.band(rows)), math.ceil(blocks / self.tile.blocks[0])
-        mean_depth = _products(self.schemes) * depth // positions
-        bands = math.ceil(rows / (self.most if is_ideal else band))
-        arithmetic = positions * tile_cycles(
-            setting, self.tile, rows, mean_depth, blocks, problem.dot
-        )
-        arithmetic += _late_cycles(self.schemes, rows, bands) * depth * blocks
-        weights, inputs, products = self._bytes(setting)
-        traffic = weights / machine.memory_rate
-        into, out_of = _transforms(setting, problem, self.schemes)
-        transforms = rows * (into + out_of)
-        if is_ideal:
-            return (_overlapped(self.schemes, arithmetic, traffic) + transforms) * outer
-        if weights + band * (inputs + products) > machine.l2 * 3 // 4:
+        (down, across), positions, lanes = schemes, _positions(schemes), setting.lanes
+        self.vectors, self.panels = depth * blocks, math.ceil(blocks / tile.blocks[0])
+        mean_depth = _products(schemes) * depth // positions
+        self.arithmetic = positions * tile_cycles(setting, tile, self.rows, mean_depth, blocks, dot)
+        self.into, self.out_of = _transforms(setting, problem, schemes)
+        # The bytes of the weights, and of one cell's inputs and products.
+        self.weights = _stored(schemes) * self.vectors * lanes * dot.weight_bytes
+        layers = down.phases * across.phases
+        self.inputs = positions * lanes * dot.source_bytes * layers * math.ceil(depth / lanes)
+        self.products = positions * lanes * ITEM_BYTES[dot.total] * tile.blocks[0]
+        self.pixel_bytes = (depth + blocks * lanes / dot.depth) * dot.source_bytes
+
+    def _total(self, bands: int, more_traffic: float = 0, more_transforms: float = 0) -> float:
+        arithmetic = self.arithmetic + _late_cycles(self.schemes, self.rows, bands) * self.vectors
+        traffic = self.weights / self.machine.memory_rate + more_traffic
+        transforms = self.rows * (self.into + self.out_of) + more_transforms
+        return (_overlapped(self.schemes, arithmetic, traffic) + transforms) * self.outer
+
+    def least_cycles(self) -> float:
+        """Those of an ideal band, which reads the weights once and stays cached."""
+        return self._total(math.ceil(self.rows / (_BANDS[-1] + self.height)))
+
+    def cycles(self, most: int, sharers: int) -> float:
+        machine, rows, panels, weights = self.machine, self.rows, self.panels, self.weights
+        band = share_of(rows, most, sharers, self.height)
+        assert isinstance(band, int)
+        bands, held, traffic = math.ceil(rows / band), band * (self.inputs + self.products), 0.0
+        if weights + held > machine.l2 * 3 // 4:
             rate = machine.l3_rate if weights < machine.l3 // 2 else machine.memory_rate
             traffic += (bands - 1) * weights / rate
-        spilled = min(max(band * (inputs + products) / (machine.l2 / 2) - 1, 0), 1)
-        traffic += (
-            spilled * rows * (inputs * (panels + 1) + 2 * products * panels) / machine.l3_rate
-        )
-        if bands % machine.threads:
-            # Threads that share a band each transform its input, which another core wrote.
-            outputs = self.schemes[0].size * self.schemes[1].size
-            moved = (
-                outputs
-                * (depth + blocks * setting.lanes / problem.dot.depth)
-                * problem.dot.source_bytes
-                / _REMOTE_RATE
-            )
-            transforms += (machine.threads - 1) * min(band, rows) * (into + moved)
-        busiest = math.ceil(outer * bands * panels / machine.threads) * min(band, rows)
-        imbalance = min(busiest / (outer * rows * panels), 1) * machine.threads
-        cycles = _overlapped(self.schemes, arithmetic, traffic) + transforms
-        return cycles * outer * (imbalance if machine.threads > 1 else 1)
-
-
-def _choices(
-    setting: Setting, problem: Problem, schemes: Schemes, work: Size
-) -> Iterator[list[Choice]]:
-    """For each tile, its bands. The longest is last."""
-
-    def arithmetic(tile: Tile) -> float:
-        def cycles(at: Setting) -> float:
-            rows, depth, blocks = map(at.typical, (problem.rows, problem.depth, problem.blocks))
-            return tile_cycles(at, tile, rows, depth, blocks, problem.dot)
-
-        return setting.mean(work, cycles)
-
-    by_width = itertools.groupby(tiles(setting, problem), lambda tile: tile.blocks)
-    for tile in (min(alike, key=arithmetic) for _, alike in by_width):
-        height = tile.rows[0]
-        yield [
-            Choice(problem, schemes, tile, most, sharers)
-            for most in sorted({math.ceil(most / height) * height for most in _BANDS})
-            for sharers in sorted({1, setting.machine.threads})
-        ]
+        spilled = min(max(held / (machine.l2 / 2) - 1, 0), 1)
+        cell_traffic = self.inputs * (panels + 1) + 2 * self.products * panels
+        traffic += spilled * rows * cell_traffic / machine.l3_rate
+        if machine.threads == 1:
+            return self._total(bands, traffic)
+        # Threads that share a band each transform its input, which another core wrote.
+        moved = self.schemes[0].size * self.schemes[1].size * self.pixel_bytes / _REMOTE_RATE
+        again = (machine.threads - 1) * min(band, rows) * (self.into + moved)
+        busiest = math.ceil(self.outer * bands * panels / machine.threads) * min(band, rows)
+        imbalance = min(busiest / (self.outer * rows * panels), 1) * machine.threads
+        return self._total(bands, traffic, again if bands % machine.threads else 0) * imbalance
 
 
 class Ranking:
@@ -219,31 +205,46 @@ class Ranking:
     def __init__(
         self, setting: Setting, work: Size, problems: tuple[tuple[Schemes, Problem], ...]
     ) -> None:
-        self._mean = partial(setting.mean, work)
-        likely = sorted(problems, key=lambda p: self._mean(partial(_estimate, p[1], p[0])))
-        self._by_tile = [
-            bands
-            for schemes, problem in likely[:_PLANNED_IN_FULL]
-            for bands in _choices(setting, problem, schemes, work)
-        ]
+        self._setting, self._work = setting, work
+        estimates = [setting.mean(work, partial(_estimate, p[1], p[0])) for p in problems]
+        self._likely = sorted(zip(estimates, problems, strict=True), key=lambda p: p[0])
+
+    def _timed(self, is_hopeless: Callable[[float], bool]) -> Iterator[tuple[float, Choice]]:
+        """Without the schemes and tiles that are hopeless even at their least cycles."""
+        setting, sharings = self._setting, sorted({1, self._setting.machine.threads})
+        for estimate, (schemes, problem) in self._likely[:_PLANNED_IN_FULL]:
+            if is_hopeless(estimate * _BEST_CASE):
+                return
+            by_width = itertools.groupby(tiles(setting, problem), lambda tile: tile.blocks)
+            arithmetic, tried = arithmetic_of(setting, problem, self._work), []
+            for tile in (min(alike, key=arithmetic) for _, alike in by_width):
+                works = [
+                    (_Work(at, problem, schemes, tile), share)
+                    for at, share in setting.shares(self._work)
+                ]
+                tried.append(
+                    (sum(share * work.least_cycles() for work, share in works), tile, works)
+                )
+            for least, tile, works in sorted(tried, key=lambda each: each[0]):
+                lengths = sorted({math.ceil(most / tile.rows[0]) * tile.rows[0] for most in _BANDS})
+                for bands in () if is_hopeless(least) else itertools.product(lengths, sharings):
+                    cycles = sum([share * work.cycles(*bands) for work, share in works])
+                    yield cycles, Choice(problem, schemes, tile, *bands)
 
     @cached_property
     def best(self) -> Choice | None:
         return self.best_below(math.inf)
 
     def best_below(self, least: float) -> Choice | None:
-        """A tile that could not win with an ideal band is not tried with real ones."""
-        ideal = (self._mean(partial(bands[-1].cycles, is_ideal=True)) for bands in self._by_tile)
         best = None
-        for bound, bands in sorted(zip(ideal, self._by_tile, strict=True), key=lambda p: p[0]):
-            for choice in bands if bound < least else ():
-                if (cycles := self._mean(choice.cycles)) < least:
-                    best, least = choice, cycles
+        for cycles, choice in self._timed(lambda cycles: cycles >= least):  # noqa: B023
+            if cycles < least:
+                best, least = choice, cycles
         return best
 
     def in_order(self) -> list[Choice]:
-        choices = itertools.chain.from_iterable(self._by_tile)
-        return sorted(choices, key=lambda each: (each is not self.best, self._mean(each.cycles)))
+        timed = sorted(self._timed(lambda _: False), key=lambda p: (p[1] != self.best, p[0]))
+        return [choice for _, choice in timed]
 
 
 def _growth(schemes: Schemes) -> float:
