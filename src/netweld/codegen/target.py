@@ -46,6 +46,6 @@ def compile_object(text: str, isa: Isa) -> bytes:
     return emit_object(llvm.parse_assembly(text, llvm.create_context()), isa)
 
 
-def compiler(isa: Isa) -> Callable[[Sequence[str]], list[bytes]]:
+def compiler() -> Callable[[Sequence[tuple[str, Isa]]], list[bytes]]:
     """What a helper process holds."""
-    return lambda texts: [compile_object.__wrapped__(text, isa) for text in texts]
+    return lambda modules: [compile_object.__wrapped__(*module) for module in modules]

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -90,7 +91,8 @@ def _from_file(path: Path) -> ir.Model:
         raise ModelError("the file has no TFLite or Circle identifier: it is truncated or damaged")
     if path.stat().st_size > onnx.checker.MAXIMUM_PROTOBUF:
         raise ModelError("an ONNX file cannot exceed 2 GB: larger weights must be external data")
-    return read.from_proto(read.parse(path.read_bytes()), path)
+    # NumPy asks for huge pages, which spares most of the time to read a large file.
+    return read.from_proto(read.parse(np.fromfile(path, np.uint8).data), path)
 
 
 def _from_bytes(data: bytes) -> ir.Model:

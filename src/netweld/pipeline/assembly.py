@@ -6,8 +6,6 @@ from typing import Self
 from netweld.codegen.emit import Emitter
 from netweld.codegen.runtime import runtime_module
 from netweld.codegen.script.assembler import Assembler, Ready
-from netweld.codegen.target import compile_object
-from netweld.pipeline.cache import kernels
 from netweld.pipeline.compilers import Compilers
 from netweld.pipeline.postponed import zipped
 from netweld.program.machine import Machine, generic_isa
@@ -27,6 +25,9 @@ class Assembly:
         self._compilers = Compilers(machine.isa, machine.threads)
         # It starts while the model is optimized, when its core would be idle.
         self._compilers.hire(int(nodes >= _NODES_FOR_A_HELPER))
+        generic = generic_isa(machine.isa.architecture)
+        self._runtime = runtime_module(generic)
+        self._compilers.add(self._runtime, generic)
         self._needed: set[int] = set()
 
     def __enter__(self) -> Self:
@@ -51,16 +52,9 @@ class Assembly:
     ) -> Artifact:
         machine, ready = self._machine, Ready(self._needed, len(weights.packs))
         assembler = Assembler(program, self._emitter, threaded=machine.threads > 1, ready=ready)
-        script, runtime = assembler.script(), _runtime(machine)
+        script = assembler.script()
         modules = enumerate(self._emitter.modules.values())
         later = {n: zipped(texts) for n, texts in modules if n not in self._needed}
-        compiled = list(self._compilers.finish(progress).values())
+        objects = self._compilers.finish(progress)
+        runtime, compiled = objects.pop(self._runtime), list(objects.values())
         return Artifact(interface, script, weights, compiled, runtime, later)
-
-
-def _runtime(machine: Machine) -> bytes:
-    isa = generic_isa(machine.isa.architecture)
-    text = runtime_module(isa)
-    if (code := kernels.load(text, isa)) is None:
-        kernels.save(text, isa, code := compile_object(text, isa))
-    return code

@@ -29,7 +29,7 @@ class Compilers:
     def __init__(self, isa: Isa, cores: int) -> None:
         self._isa, self._cores = isa, cores
         self._objects: dict[str, bytes | None] = {}
-        self._fresh: list[str] = []
+        self._fresh: dict[str, Isa] = {}
         self._waiting: deque[str] = deque()
         self._characters = self._helpers = 0
         self._busy, self._is_closed = 0, False
@@ -44,12 +44,13 @@ class Compilers:
             self._is_closed = True
             self._change.notify_all()
 
-    def add(self, text: str) -> None:
+    def add(self, text: str, isa: Isa | None = None) -> None:
         if text in self._objects:
             return
-        self._objects[text] = kernels.load(text, self._isa)
+        isa = isa or self._isa
+        self._objects[text] = kernels.load(text, isa)
         if self._objects[text] is None:
-            self._fresh.append(text)
+            self._fresh[text] = isa
             self._characters += len(text)
             with self._change:
                 self._waiting.append(text)
@@ -63,18 +64,18 @@ class Compilers:
 
     def finish(self, progress: Callable[[str], None] = lambda _: None) -> dict[str, bytes]:
         """The object code of all that was added."""
-        objects = self._objects
+        objects, fresh = self._objects, self._fresh
         with self._change:  # the short ones come last, so that all end at about the same time
             self._waiting = deque(sorted(self._waiting, key=len, reverse=True))
         while texts := self._taken(0):
-            objects[texts[0]] = compile_object(texts[0], self._isa)
+            objects[texts[0]] = compile_object(texts[0], fresh[texts[0]])
             progress(f"Compiled {len(objects) - len(self._waiting)} of {len(objects)} kernels")
         with self._change:
             self._change.wait_for(lambda: not self._busy)
-        done = {text: code or compile_object(text, self._isa) for text, code in objects.items()}
-        while self._fresh:
-            text = self._fresh.pop()
-            kernels.save(text, self._isa, done[text])
+        done = {text: code or compile_object(text, fresh[text]) for text, code in objects.items()}
+        while fresh:
+            text, isa = fresh.popitem()
+            kernels.save(text, isa, done[text])
         return done
 
     def _taken(self, characters: int) -> list[str]:
@@ -93,10 +94,10 @@ class Compilers:
 
     def _assist(self, helper: workers.Worker) -> None:
         with suppress(workers.WorkerError):
-            helper.open(compiler, self._isa)
+            helper.open(compiler)
             while texts := self._next_turn():
                 try:
-                    codes = helper.call(operator.call, texts)
+                    codes = helper.call(operator.call, [(t, self._fresh[t]) for t in texts])
                     self._objects.update(zip(texts, codes, strict=True))
                 finally:
                     with self._change:

@@ -1,5 +1,7 @@
 """A checksum of packed weights that keeps up with memory, which a CRC does not."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from netweld.program.arrays import Array
@@ -8,6 +10,7 @@ MULTIPLIER = 0x9E3779B97F4A7C15
 _ROW_WORDS, _MODULUS = 512, 1 << 64
 
 
+@lru_cache(maxsize=8)
 def _powers(base: int, count: int) -> Array:
     """Falling, from `base ** (count - 1)` to 1."""
     factors = np.full(count, base, np.uint64)

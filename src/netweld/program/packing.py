@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import lru_cache
 
 import numpy as np
 
@@ -92,14 +92,9 @@ class Layout:
             pairs = np.einsum("psc,psc->pc", firsts, seconds, dtype=np.float64)
             blocks[:, :, 1] = -pairs.reshape(len(blocks), -1, self.lanes) * blocks[:, :, 0]
 
-    @cached_property
+    @property
     def _transforms(self) -> tuple[list[Array], Array]:
-        """For each position, what makes its weights of the taps, and the factor taken out of it."""
-        down, across = self.schemes
-        matrices = [np.kron(y, x) for y in down.weights() for x in across.weights()]
-        squares = [np.square(each).sum() if self.paired else 1 for each in matrices]
-        factors = nearest_powers(np.array(squares, float))
-        return [(m / x).astype(self.dtype) for m, x in zip(matrices, factors, strict=True)], factors
+        return _transforms(self.schemes, self.dtype, self.paired)
 
     def _panels(self, filters: Array, place: Array) -> Iterator[tuple[Array, Array]]:
         """Each one's place as (steps, outputs, depth), with its filters. The last may be narrow."""
@@ -127,10 +122,21 @@ class Layout:
             taps = np.ascontiguousarray(by_tap, self.dtype)
             taps = taps.reshape(-1, down.window * across.window, *taps.shape[1:])
             for matrix in self._transforms[0]:
-                position, panel = np.split(panel, [len(taps) * len(matrix) * taps.shape[2]])
+                steps = len(taps) * len(matrix) * taps.shape[2]
+                position, panel = panel[:steps], panel[steps:]
                 rows = position.reshape(len(taps), len(matrix), *taps.shape[2:])
                 # einsum, because matmul would wake the BLAS library's threads, which then spin.
                 np.einsum("pt,dtiok->dpiok", matrix, taps, out=rows)
+
+
+@lru_cache(maxsize=64)
+def _transforms(schemes: tuple[Scheme, ...], dtype: str, paired: bool) -> tuple[list[Array], Array]:
+    """For each position, what makes its weights of the taps, and the factor taken out of it."""
+    down, across = (scheme.weights() for scheme in schemes)
+    matrices = [np.kron(y, x) for y in down for x in across]
+    squares = [np.square(each).sum() if paired else 1 for each in matrices]
+    factors = nearest_powers(np.array(squares, float))
+    return [(m / x).astype(dtype) for m, x in zip(matrices, factors, strict=True)], factors
 
 
 def _seven_sums(filters: Array, place: Array) -> None:

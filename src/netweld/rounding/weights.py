@@ -39,7 +39,7 @@ def is_hand_made(weight: Array) -> bool:
     """Whole, of few magnitudes, of one sign, or a symmetric filter. A sample decides."""
     sample = _sample(weight)
     sample = sample[sample != 0]
-    magnitudes = len(np.unique(np.abs(sample)))
+    magnitudes = np.count_nonzero(np.diff(np.sort(np.abs(sample)), prepend=0))
     if magnitudes <= min(_FEW_MAGNITUDES, 3 * len(sample) // 4):
         return True
     if weight.dtype.kind in "iu":

@@ -18,7 +18,7 @@ from netweld.limits import MAX_NESTING, MAX_RANK
 TRAINING_INFO = "netweld.training_info"
 
 
-def parse(data: bytes) -> onnx.ModelProto:
+def parse(data: bytes | memoryview) -> onnx.ModelProto:
     proto = onnx.ModelProto()
     try:
         proto.ParseFromString(data)
