@@ -52,9 +52,10 @@ def measure(path, sources, threads, rounds):
     with tempfile.NamedTemporaryFile(suffix=".npz") as feeds:
         np.savez(feeds.name, **make_feeds(read_index(path.parent)[path.stem]["cases"][0]))
         arguments = path, feeds.name, str(threads)
-        for _ in range(rounds):
+        for number in range(rounds):
             samples["onnxruntime"].append(first_result("onnxruntime", arguments))
-            for name, source in sources.items():
+            # In a virtual machine, memory that a process has just freed is faster for the next.
+            for name, source in list(sources.items())[:: -1 if number % 2 else 1]:
                 with tempfile.TemporaryDirectory() as cache:
                     where = {"PYTHONPATH": source, "NETWELD_CACHE_DIR": cache}
                     for title in (f"{name}, empty cache", f"{name}, warm cache"):
@@ -71,7 +72,7 @@ def main():
     parser.add_argument("--models", nargs="+", default=_MODELS)
     parser.add_argument("--checkout", type=Path, help="another version of netweld to compare with")
     parser.add_argument("--threads", type=int, default=0, help="by default, all the cores")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=6)
     add_output_option(parser)
     arguments = parser.parse_args()
 

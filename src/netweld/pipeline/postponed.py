@@ -65,7 +65,7 @@ def _packed(constants: dict[str, Postponed], sources: list[Pack]) -> dict[str, A
         (each.size, partial(Layout.from_json(each.layout).fill, each.filters(sources)))
         for each in constants.values()
     ]
-    weights, places = pack(fills, ())
+    weights, places = pack(fills, (), list(constants))
     (made,) = weights.packs
     for number in {each.span[0] for each in constants.values()}:
         packs.page_out(sources[number])

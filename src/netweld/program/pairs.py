@@ -30,11 +30,11 @@ class Balance:
 
     def applied(self, filters: Array) -> Array:
         """To (columns, inputs, *taps)."""
-        taps = (..., *[None] * (filters.ndim - 2))
-        balanced: Array = filters * inverse(self.columns)[:, None][taps]
-        balanced *= inverse(self.inputs)[taps]
+        flat = filters.reshape(len(filters), -1)
+        balanced: Array = flat * inverse(self.columns)[:, None]
+        balanced *= np.repeat(inverse(self.inputs), flat.shape[1] // len(self.inputs))
         balanced[np.isnan(self.columns)] = 0
-        return balanced
+        return balanced.reshape(filters.shape)
 
 
 def inverse(factors: Array) -> Array:
@@ -53,10 +53,11 @@ def balance_of(pieces: Iterable[Array]) -> Balance:
     """For filters that come some columns at a time, as (columns, inputs, *taps)."""
     columns, inputs = [], np.zeros(1)
     for piece in pieces:
-        flat = piece.reshape(*piece.shape[:2], -1)
-        squares = np.einsum("cit,cit->ci", flat, flat, dtype=np.float64)
-        columns.append(squares.mean(1) / flat.shape[2])
-        inputs = inputs + np.einsum("ci,c->i", squares, inverse(columns[-1])) / flat.shape[2]
+        squares = piece.reshape(len(piece), -1).astype(np.float64)
+        squares *= squares
+        columns.append(squares.mean(1))
+        weighted = np.einsum("cs,c->s", squares, inverse(columns[-1]))
+        inputs = inputs + weighted.reshape(piece.shape[1], -1).mean(1)
     squares = np.concatenate(columns)
     factors = nearest_powers(inputs / (np.count_nonzero(squares) or 1), _INPUT_EXPONENTS)
     # After a Relu every `a * b` is positive, and their sum would outgrow the result.

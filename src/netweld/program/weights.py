@@ -64,20 +64,20 @@ class Weights:
 
 
 def pack(
-    constants: Sequence[tuple[int, Callable[[Array], None]]], known: Sequence[Pack]
+    constants: Sequence[tuple[int, Callable[[Array], None]]], known: Sequence[Pack], names: Sequence[str] = ()
 ) -> tuple[Weights, list[tuple[int, int]]]:
     """Gives each constant's pack and start too. A constant is a size, and what writes it.
 
     Those that no known pack has go into a new one, in order, so prefetching runs from one to the
-    next.
+    next. `names` that determine their contents spare hashing those.
     """
     room = sum(whole_lines(size) for size, _ in constants) + LINE_BYTES
     fresh, end = Pack(aligned_bytes(room, zeroed=True), {}), 0
     found: list[tuple[Pack, int, int]] = []
-    for size, fill in constants:
+    for number, (size, fill) in enumerate(constants):
         piece = fresh.data[end : end + whole_lines(size)]
         fill(piece[:size])
-        digest = hashlib.sha256(piece.data).hexdigest()
+        digest = names[number] if names else hashlib.sha256(piece.data).hexdigest()
         owner = next((each for each in (*known, fresh) if _has(each, digest, piece)), None)
         if owner is None:
             fresh.starts[digest], end, owner = end, end + len(piece), fresh
