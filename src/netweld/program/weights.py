@@ -64,7 +64,9 @@ class Weights:
 
 
 def pack(
-    constants: Sequence[tuple[int, Callable[[Array], None]]], known: Sequence[Pack], names: Sequence[str] = ()
+    constants: Sequence[tuple[int, Callable[[Array], None]]],
+    known: Sequence[Pack],
+    names: Sequence[str] = (),
 ) -> tuple[Weights, list[tuple[int, int]]]:
     """Gives each constant's pack and start too. A constant is a size, and what writes it.
 

@@ -119,7 +119,10 @@ class _Emitter:
         is_blocked = source.blocked == self.channel_axis and isinstance(source.shape[-1], int)
         is_plain = kernel.packed and kernel.is_pointwise and not (self.prologue or self.split)
         if is_blocked and is_plain and source.merged_stride(self.axes) == self.f.lanes:
-            return 0 if self.results.epilogue.is_long else 1
+            is_pooled = set(self.taps.pixel_shape[1:]) == {
+                1
+            }  # a pixel an image seldom fills a tile
+            return 0 if self.results.epilogue.is_long or is_pooled else 1
         return len(kernel.tile.rows)
 
     def sources(self, pixel: Int, block: Int) -> tuple[Sources, Terms | None]:

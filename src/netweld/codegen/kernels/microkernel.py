@@ -117,6 +117,7 @@ def multiply(
 ) -> None:
     """Add `count` steps, from the panel's step `first` on, to `sums`, which is row-major."""
     blocks, dot = len(sums) // len(rows), panel.dot
+    plain = blocks - (panel.fold > 1)
     share, word = panel.pace or panel.lines * LINE_BYTES // dot.unroll, word_type(dot)
     # Pointers that move with the loop spare it all other address arithmetic.
     bases = list(dict.fromkeys(f.base_of(row)[0] for row in rows))
@@ -153,13 +154,12 @@ def multiply(
                 for j in range(blocks)
             ]
             for i, row in enumerate(at):
+                factors: list[Value] = []
                 if whole:
-                    scalar = f.shuffle(scalars[i], scalars[i], [k] * f.lanes)
-                else:
-                    scalar = f.splat(
-                        f.load(f.advance(row, k * row_bytes, "uint8"), word, vector=False)
-                    )
-                factors = [scalar] * (blocks - (panel.fold > 1))
+                    factors = [f.shuffle(scalars[i], scalars[i], [k] * f.lanes)] * plain
+                elif plain:
+                    place = f.advance(row, k * row_bytes, "uint8")
+                    factors = [f.splat(f.load(place, word, vector=False))] * plain
                 if panel.fold > 1 and k % panel.fold == 0:
                     factors.append(f.load_repeated(f.advance(row, k), panel.fold))
                 for n, (factor, vector) in enumerate(

@@ -18,12 +18,10 @@ class Results:
         self.f, self.kernel, self.taps, self.axes = f, kernel, taps, kernel.pixel_axes
         self.epilogue = Epilogue(kernel)
         self.outer: Sequence[Int] = ()
-        views = [kernel.output, *kernel.formula.views()]
-        self._is_flat = all(view.merged_stride(self.axes) is not None for view in views)
 
     def position(self, pixel: Int) -> list[Int]:
-        """It takes divisions, which are spared where every view goes by the pixel's number."""
-        return [0] * len(self.axes) if self._is_flat else self.taps.coordinates(pixel)[0]
+        taps = self.taps
+        return [0] * len(self.axes) if taps.has_flat_results else taps.coordinates(pixel)[0]
 
     def point(self, pixel: Int, position: Sequence[Int], block: Int, count: Int | None) -> Point:
         return Point([*self.outer, *position, block], self.axes.stop, count, (self.axes, pixel))

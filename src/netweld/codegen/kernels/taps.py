@@ -12,6 +12,7 @@ from netweld.codegen.builder.function import Function, Point
 from netweld.codegen.builder.values import Int, Value
 from netweld.codegen.formulas.formula import scalar_value
 from netweld.program.kernels import Gemm
+from netweld.program.view import View
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,13 @@ class Taps:
         self.f, self.kernel, self.axes = f, kernel, kernel.pixel_axes
         self.pixel_shape = [kernel.output.shape[axis] for axis in self.axes]
         self.padding = self._padding() if kernel.padded else None
+        read = kernel.prologue.views() if kernel.prologue else [kernel.source]
+        self.has_flat_results = self._are_flat([kernel.output, *kernel.formula.views()])
+        self._is_flat = kernel.is_pointwise and self.has_flat_results and self._are_flat(read)
+
+    def _are_flat(self, views: list[View]) -> bool:
+        """Whether they go by a pixel's number, which spares the divisions for its coordinates."""
+        return all(view.merged_stride(self.axes) is not None for view in views)
 
     def _padding(self) -> Value:
         f, zero = self.f, self.kernel.zero
@@ -48,6 +56,8 @@ class Taps:
     def coordinates(self, pixel: Int, count: int = 1) -> list[list[Int]]:
         """Those of consecutive pixels. Only the first takes divisions."""
         f, sizes = self.f, self.f.sizes(self.pixel_shape)
+        if self._is_flat:
+            return [[0] * len(sizes)] * count
         found = [unravel(pixel, sizes)]
         moving = [axis for axis, size in enumerate(sizes) if size != 1]
         for _ in range(count - 1):
