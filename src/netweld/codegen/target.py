@@ -6,11 +6,14 @@ from functools import cache, lru_cache
 from netweld.process.llvm import llvm
 from netweld.program.machine import SYSTEMS, Isa
 
+# Each as it is wanted, and as it usually is.
 _OPTIONS = {
     # Strength reduction would take two thirds of the time, and hot loops are written reduced.
-    "disable-lsr": True,
+    "disable-lsr": (True, False),
     # It regroups the integer sums of a register tile, which then no longer fit the registers.
-    "x86-machine-combiner": False,
+    "x86-machine-combiner": (False, True),
+    # A longer search for where to spill takes a twentieth of the time, and gains no speed.
+    "grow-region-complexity-budget": (100, 10_000),
 }
 
 
@@ -31,13 +34,13 @@ def emit_object(module: llvm.ModuleRef, isa: Isa, *, is_linked: bool = False) ->
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     # The options are the whole process's, so they are put back.
-    for option, wanted in _OPTIONS.items():
+    for option, (wanted, _) in _OPTIONS.items():
         llvm.set_option("netweld", f"-{option}={wanted}")
     try:
         return bytes(machine.emit_object(module))
     finally:
-        for option, wanted in _OPTIONS.items():
-            llvm.set_option("netweld", f"-{option}={not wanted}")
+        for option, (_, usual) in _OPTIONS.items():
+            llvm.set_option("netweld", f"-{option}={usual}")
 
 
 @lru_cache(maxsize=512)
