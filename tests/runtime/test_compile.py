@@ -85,7 +85,7 @@ def test_bad_sources(path):
 def test_progress_is_told(path):
     said = []
     compile_model(path, progress=said.append)
-    assert (said[0], said[-1]) == ("Reading the model", "Compiled 1 of 1 kernels")
+    assert (said[0], said[-1]) == ("Reading the model", "Compiled 2 of 2 functions")
 
 
 def test_later_changes_to_the_arguments_are_not_seen(path):

@@ -18,7 +18,7 @@ from netweld.lower.schedule.choices import Choices
 from netweld.lower.schedule.setting import Setting
 from netweld.lower.tensors.memory import Memory
 from netweld.program.machine import Machine
-from netweld.program.program import Program, Step, steps_of
+from netweld.program.program import Program, Step
 from netweld.program.weights import Pack, Weights
 from netweld.rounding import Rounding
 from netweld.shapes import Shapes, infer
@@ -69,11 +69,13 @@ def lower(
         context.node = value.producer() or ir.node("Identity", [], name=value.name)
         outputs.append(departure(context, value))
         context.handed.add(outputs[-1].buffer)
-    linker = Linker(setting, inputs, outputs)
-    body = linker.link(finished(context))
-    for step in steps_of(body):
+
+    def settled(step: Step) -> None:
         if needs and setting.typical(step.chosen + 1) > 1:
             needs(step)
+
+    linker = Linker(setting, inputs, outputs, settled)
+    body = linker.link(finished(context))
     buffers, weights = linker.buffers_and_weights(known, postpones=needs is not None)
     weight_bytes = weights.nbytes + sum(each.size for each in weights.postponed)
     program = Program(inputs, body, outputs, buffers, setting.expected)

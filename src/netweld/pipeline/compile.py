@@ -80,13 +80,15 @@ class Recipe:
         shared = [*known, *packs.of_family(family)]
         choices = self._choices(machine, variant, progress)
         with Assembly(machine, len(model.graph)) as assembly:
-            generated = generate(
+            interface, program, weights = generate(
                 model, machine, *options, known=shared, choices=choices, needs=assembly.needs
             )
             del model, shared
-            artifact = assembly.finish(*generated, progress)
-        if self.source.data_is_unchanged():
-            entry.save(self._key(machine, variant), family, artifact)
+            is_current = self.source.data_is_unchanged()
+            checksums = entry.save_weights(family, weights) if is_current else []
+            artifact = assembly.finish(interface, program, weights, progress)
+        if is_current:
+            entry.save(self._key(machine, variant), family, artifact, checksums)
         return artifact
 
     def _choices(self, machine: Machine, variant: Variant, progress: Progress) -> Choices | None:

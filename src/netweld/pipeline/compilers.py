@@ -69,7 +69,7 @@ class Compilers:
             self._waiting = deque(sorted(self._waiting, key=len, reverse=True))
         while texts := self._taken(0):
             objects[texts[0]] = compile_object(texts[0], fresh[texts[0]])
-            progress(f"Compiled {len(objects) - len(self._waiting)} of {len(objects)} kernels")
+            progress(f"Compiled {len(objects) - len(self._waiting)} of {len(objects)} functions")
         with self._change:
             self._change.wait_for(lambda: not self._busy)
         done = {text: code or compile_object(text, fresh[text]) for text, code in objects.items()}

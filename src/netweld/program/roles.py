@@ -12,12 +12,14 @@ from types import EllipsisType, NoneType
 from typing import Any, TypeVar, get_args, get_type_hints
 
 from netweld.dims import Dim
+from netweld.program.dots import Dot
 from netweld.program.expression import Expr
 from netweld.program.view import View
+from netweld.program.winograd import Scheme
 
 Holder = TypeVar("Holder")
 
-_PLAIN = (bool, int, float, str, Dim, NoneType)
+_PLAIN = (bool, int, float, str, Dim, NoneType, Dot, Scheme)
 
 
 class Role(Flag):
@@ -55,10 +57,10 @@ def _roles(kind: type) -> dict[str, Role | Callable[[Any], Role]]:
 
 
 def _accesses(item: Any, role: Role) -> Iterator[Access]:
-    local = Role.LOCAL in role
     if isinstance(item, View):
-        yield Access(item, local, Role.WRITTEN in role)
+        yield Access(item, Role.LOCAL in role, Role.WRITTEN in role)
     elif isinstance(item, Expr):
+        local = Role.LOCAL in role
         yield from (Access(t.view, local and t.op == "load") for t in item.terms() if t.view)
     elif isinstance(item, tuple | list):
         for part in item:

@@ -1,7 +1,7 @@
 """Schedules fused ops, groups them into stages, and decides where each buffer lives."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from heapq import heappop, heappush
 
 from netweld.dims import product
@@ -10,7 +10,7 @@ from netweld.limits import MAX_TENSOR_BYTES
 from netweld.lower.op import Item, Op, buffers_read, buffers_written, scheduled
 from netweld.lower.passes.chains import chained
 from netweld.lower.passes.reuse import overwrite_inputs
-from netweld.lower.schedule.pools import with_pools_fused
+from netweld.lower.schedule.pools import stays_as_it_is, with_pools_fused
 from netweld.lower.schedule.setting import Setting
 from netweld.program.program import (
     Assume,
@@ -33,9 +33,19 @@ from netweld.program.weights import Pack, Weights, pack, postpone
 
 
 class Linker:
-    """Statements are numbered as they stand, and a buffer lives from its first to its last."""
+    """Statements are numbered as they stand, and a buffer lives from its first to its last.
 
-    def __init__(self, setting: Setting, inputs: list[Port], outputs: list[Port]) -> None:
+    Each step is given to `settled`, and some as soon as no later pass can change them.
+    """
+
+    def __init__(
+        self,
+        setting: Setting,
+        inputs: list[Port],
+        outputs: list[Port],
+        settled: Callable[[Step], None],
+    ) -> None:
+        self._settled = settled
         self.setting, self.memory, self.outputs = setting, setting.memory, outputs
         self.op_counts: Counter[str] = Counter()
         self.numpy_ops: Counter[str] = Counter()
@@ -61,6 +71,8 @@ class Linker:
             steps = with_pools_fused(stage.steps, self.memory, self._in_arena)
             stage.steps = chained(self.setting, steps, self._in_arena)
             overwrite_inputs(self.memory, [step.kernel for step in stage.steps], self._in_arena)
+            for step in stage.steps:
+                self._settled(step)
         return _without_idle(body)
 
     def _block(self, items: list[Item], results: Iterable[int] = ()) -> list[Statement]:
@@ -108,6 +120,8 @@ class Linker:
             self.op_counts[op.name] += 1
         self.setting.choices.origins = op.origins
         for part in scheduled(op, self.setting):
+            if stage.steps and stays_as_it_is(stage.steps[-1].kernel, part.kernel):
+                self._settled(stage.steps[-1])
             cost = part.flops, part.cycles
             stage.steps.append(
                 Step(op.name, part.algorithm, op.origins, *cost, part.kernel, part.chosen)

@@ -32,7 +32,19 @@ def _set_aside(weights: Weights) -> None:
         packs.page_out(pack)
 
 
-def save(key: str, family: str, artifact: Artifact) -> None:
+def _size(weights: Weights) -> int:
+    return sum(pack.data.nbytes for pack in weights.packs)
+
+
+def save_weights(family: str, weights: Weights) -> list[int]:
+    """Gives their checksums, for `save`. This need not wait for the kernels."""
+    if _size(weights) > folder.limit_bytes():
+        return []
+    packs.save(weights.packs, family)
+    return _checksums(weights)
+
+
+def save(key: str, family: str, artifact: Artifact, checksums: list[int]) -> None:
     weights, limit = artifact.weights, folder.limit_bytes()
     if not limit:
         return
@@ -41,13 +53,12 @@ def save(key: str, family: str, artifact: Artifact) -> None:
         artifact.runtime,
         *artifact.kernels,
     ]
-    size = sum(map(len, parts)) + sum(pack.data.nbytes for pack in weights.packs)
+    size = sum(map(len, parts)) + _size(weights)
     if size > limit:
         _warn(family, size, limit)
     else:
         places = [pack.digest for pack in weights.packs], weights.spans, weights.postponed
-        index = json.dumps([*places, _checksums(weights), list(map(len, parts))])
-        packs.save(weights.packs, family)
+        index = json.dumps([*places, checksums, list(map(len, parts))])
         folder.write_checked(key + folder.ENTRY, b"".join([index.encode(), b"\n", *parts]))
         _set_aside(weights)
     folder.trim()
