@@ -9,7 +9,7 @@ from netweld.evaluate.registry import Kernel, Op, check_size, prepares, require
 from netweld.graph.query import Array
 
 
-def _generator(op: Op) -> np.random.RandomState:
+def _generator(op: Op) -> "np.random.RandomState":  # quoted, since NumPy imports it when named
     """The old kind, which ONNX's tests of Dropout expect."""
     seed = op.get("seed")
     return np.random.RandomState(None if seed is None or seed != seed else int(seed) % 2**32)
