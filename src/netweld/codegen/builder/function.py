@@ -131,9 +131,26 @@ class Function(VectorCode):
 
     def read(self, view: View, point: Point, shift: Value | None = None) -> Value:
         """A scalar where all lanes are the same. `shift` is an offset in elements."""
-        pointer, vector, mask = self._access(view, point, shift)
         fixed = view.buffer not in self._written  # or the load could rise above its store
+        axis, is_whole = point.axis, shift is None and point.count is None
+        if (
+            is_whole
+            and axis is not None
+            and axis != view.blocked
+            and view.shape[axis] != 1
+            and view.strides[axis] == 2
+        ):
+            return self._every_other(self.address(view, point), view.dtype, fixed)
+        pointer, vector, mask = self._access(view, point, shift)
         return self.load(pointer, view.dtype, vector=vector, mask=mask, fixed=fixed)
+
+    def _every_other(self, start: Value, dtype: str, fixed: bool) -> Value:
+        """Faster than a gather. The loads overlap, so that none passes the last element."""
+        places = start, self.advance(start, self.lanes - 1, dtype)
+        first, second = (self.load(place, dtype, fixed=fixed) for place in places)
+        return self.shuffle(
+            first, second, [n + (n >= self.lanes) for n in range(0, 2 * self.lanes, 2)]
+        )
 
     def will_write(self, view: View) -> None:
         """From here on, each read of this buffer is made anew."""

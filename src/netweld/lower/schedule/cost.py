@@ -180,8 +180,38 @@ def plan_direct(setting: Setting, problem: Problem, staged: bool = False) -> Pla
 
 
 def _best_plan(setting: Setting, problem: Problem, staged: bool) -> Plan:
-    tile = min(tiles(setting, problem), key=arithmetic_of(setting, problem))
-    return _plan(setting, problem, staged, tile)
+    arithmetic, threads = arithmetic_of(setting, problem), setting.machine.threads
+    blocks, is_heavy = setting.typical(problem.blocks), not staged and _is_heavy(setting, problem)
+
+    def cycles(tile: Tile) -> float:
+        width = tile.blocks[0]
+        shares_panels = (
+            is_heavy and problem.outer == 1 and blocks >= width * threads * _TASKS_PER_THREAD
+        )
+        return arithmetic(tile) * (imbalance(1, blocks, width, threads) if shares_panels else 1)
+
+    return _plan(setting, problem, staged, min(tiles(setting, problem), key=cycles))
+
+
+def imbalance(runs: int, blocks: int, width: int, threads: int) -> float:
+    """The busiest thread's work over the mean, where a task is one panel of one run of rows."""
+    panels = math.ceil(blocks / width)
+    whole, rest = divmod(math.ceil(runs * panels / threads), panels)
+    return (whole * blocks + rest * width) * threads / (runs * blocks)
+
+
+def _weight_bytes(setting: Setting, problem: Problem) -> float:
+    vectors = setting.typical(problem.depth) * setting.typical(problem.blocks)
+    return vectors * setting.lanes * problem.dot.weight_bytes * problem.dot.growth
+
+
+def _is_heavy(setting: Setting, problem: Problem) -> bool:
+    """Threads share out whichever is larger, the weights or the pixels."""
+    rows, blocks, row_bytes = map(
+        setting.typical, (problem.rows, problem.blocks, problem.row_bytes)
+    )
+    output_bytes = blocks * setting.lanes * problem.dot.source_bytes // problem.dot.depth
+    return _weight_bytes(setting, problem) > rows * (row_bytes + output_bytes)
 
 
 def other_plans(setting: Setting, problem: Problem, staged: bool) -> Iterator[Plan]:
@@ -212,15 +242,13 @@ def _plan(setting: Setting, problem: Problem, staged: bool, tile: Tile) -> Plan:
     )
     run, dot = problem.line or problem.rows, problem.dot
     cycles = arithmetic_of(setting, problem)(tile) * rows / setting.typical(run)
-    weight_bytes = depth * blocks * setting.lanes * dot.weight_bytes * dot.growth
-    output_bytes = rows * blocks * setting.lanes * dot.source_bytes // dot.depth
+    weight_bytes = _weight_bytes(setting, problem)
     panels = math.ceil(blocks / tile.blocks[0])
     # Weights that stay cached are best met by few rows; others by as many as stay cached.
     resident = weight_bytes <= machine.l2 // 2
     room = machine.l2 // (8 if resident else 3) * dot.cell
     most = min(max(room // row_bytes, tile.rows[0]), 1024)
-    # Threads share out whichever is larger, the weights or the pixels.
-    heavy = weight_bytes > rows * row_bytes + output_bytes and not staged
+    heavy = not staged and _is_heavy(setting, problem)
     sharers = 1 if heavy or outer > 1 else machine.threads
     if machine.threads > 1:
         parts = math.ceil(machine.threads * _TASKS_PER_THREAD / (outer * panels))

@@ -10,6 +10,7 @@ from netweld.dims import Size, product
 from netweld.lower.schedule.cost import (
     Problem,
     arithmetic_of,
+    imbalance,
     pairing_cycles,
     share_of,
     tile_cycles,
@@ -157,6 +158,7 @@ class _Work:
             setting.typical, (problem.outer, problem.rows, problem.depth, problem.blocks)
         )
         (down, across), positions, lanes = schemes, _positions(schemes), setting.lanes
+        self.blocks, self.width = blocks, tile.blocks[0]
         self.vectors, self.panels = depth * blocks, math.ceil(blocks / tile.blocks[0])
         mean_depth = _products(schemes) * depth // positions
         self.arithmetic = positions * tile_cycles(setting, tile, self.rows, mean_depth, blocks, dot)
@@ -194,9 +196,9 @@ class _Work:
         # Threads that share a band each transform its input, which another core wrote.
         moved = self.schemes[0].size * self.schemes[1].size * self.pixel_bytes / _REMOTE_RATE
         again = (machine.threads - 1) * min(band, rows) * (self.into + moved)
-        busiest = math.ceil(self.outer * bands * panels / machine.threads) * min(band, rows)
-        imbalance = min(busiest / (self.outer * rows * panels), 1) * machine.threads
-        return self._total(bands, traffic, again if bands % machine.threads else 0) * imbalance
+        uneven = imbalance(self.outer * bands, self.blocks, self.width, machine.threads)
+        uneven = min(uneven * bands * min(band, rows) / rows, machine.threads)
+        return self._total(bands, traffic, again if bands % machine.threads else 0) * uneven
 
 
 class Ranking:
