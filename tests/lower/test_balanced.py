@@ -1,9 +1,10 @@
-"""Paired sums and Strassen's products round like plain ones, however uneven the operands are."""
+"""Paired sums and Strassen's products round like plain ones, at any size of rows and columns."""
 
 import numpy as np
 import pytest
 
 import netweld
+from netweld.rounding.weights import can_be_balanced
 from netweld.runtime import host
 from tests.cases.building import Data, build
 from tests.codegen.targets import pairing_everywhere, strassen_everywhere
@@ -112,3 +113,38 @@ def test_strassen_needs_halves_of_whole_vectors(depth, columns):
 @pytest.mark.parametrize("depth", [529, 530, 531, 1058])
 def test_a_last_pair_may_be_whole_or_cut_short(kind, depth):
     assert_each_is_close(kind, r(ROWS, depth), r(depth, 136))
+
+
+@pytest.mark.parametrize("kind", KINDS[:3])
+def test_zeros_still_ignore_large_inputs(kind):
+    rows, weights = r(ROWS, DEPTH), r(DEPTH, COLUMNS)
+    rows[:, 272:] *= 1e6
+    weights[272:, :80] = weights[:272, 80:] = 0
+    found = product(kind, rows, weights, is_balanced=False)
+    np.testing.assert_allclose(found[:, :80], rows[:, :272] @ weights[:272, :80], atol=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("signature", "op", "shape"),
+    [
+        ("N,64,7,7", "Conv", (2, 64, 7, 7)),
+        ("2,64,7,7", "Conv", (2, 64, 7, 7)),
+        ("1,6,64", "MatMul", (1, 6, 64)),
+    ],
+)
+def test_strassen_never_joins_two_samples(signature, op, shape):
+    weights = r(64, 64, 1, 1) if op == "Conv" else r(64, 64)
+    model = build(f"(float[{signature}] x) => (float[] y)", f"y = {op}(x, w)", w=weights)
+    with strassen_everywhere():
+        session = netweld.compile(model, 1)
+    axis = 0 if op == "Conv" else 1
+    x = np.repeat(r(*shape).take([0], axis), shape[axis], axis)
+    (y,) = session.run(None, {"x": x})
+    np.testing.assert_array_equal(y.take(0, axis), y.take(1, axis))
+
+
+@pytest.mark.filterwarnings("error")
+def test_infinite_weights_raise_no_warning():
+    weights = r(8, 8, 3, 3)
+    weights[:, :, [0, 2], [0, 2]] = np.inf
+    assert can_be_balanced(weights)

@@ -59,7 +59,7 @@ ThreadsOption = Annotated[
 IsaOption = Annotated[
     Isa | None, typer.Option(case_sensitive=False, help="Default: the best that this CPU has.")
 ]
-WinogradOption = Annotated[bool, typer.Option(help="Allow Winograd convolutions and paired sums.")]
+WinogradOption = Annotated[bool, typer.Option(help="Allow Winograd, Strassen and paired sums.")]
 TuneOption = Annotated[
     bool, typer.Option("--tune", help="Time several kernels for each layer, and keep the fastest.")
 ]

@@ -35,11 +35,8 @@ class Dot:
     saturates: bool = False
     steps_at_once: int = 1
     unroll: int = UNROLL
+    is_paired: bool = False
     cell: int = 1
-
-    @property
-    def is_paired(self) -> bool:
-        return self.unroll == PAIRED_STEPS
 
     @property
     def is_balanced(self) -> bool:
@@ -67,7 +64,7 @@ class Dot:
 
 
 FMA = Dot("fma", "float32", "float32", "float32", 1)
-PAIRED = replace(FMA, name="pairs", cost=0.75, temporaries=3, unroll=PAIRED_STEPS)
+PAIRED = replace(FMA, name="pairs", cost=0.75, temporaries=3, unroll=PAIRED_STEPS, is_paired=True)
 STRASSEN = replace(FMA, name="strassen", cell=2)
 PMADDWD = Dot("pmaddwd", "int16", "int16", "int32", 2, cost=1.25, temporaries=1)
 PMADDUBSW = Dot("pmaddubsw", "uint8", "int8", "int32", 4, cost=2, temporaries=2, saturates=True)

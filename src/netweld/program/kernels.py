@@ -124,9 +124,10 @@ class Gemm(Kernel):
 
     Packed weights have the axes (*outer, rest), with rest in reading order: panel, tap, input
     channel, block, lane. Otherwise they are (*outer, tap, input channel, output channel), blocked.
+    Balanced weights are laid out as `packing.py` says.
     A task is `chunk` pixels of one panel; `by_rows`, it is whole rows and no tile spans two.
     A `prologue` computes the source into scratch memory.
-    `prefetch` is the number of cache lines of the next panel that one unrolled step asks for.
+    `prefetch` is how many cache lines of the next panel an unrolled step asks for, on average.
     If the output `is_large`, too much so for the core's cache, it is prefetched as well.
     A last block that is at most half full takes `fold` input channels at once, in its spare lanes.
     A weight is the `dot.depth` that one lane takes in a step. Padding reads the scalar `zero`.

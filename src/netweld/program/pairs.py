@@ -60,6 +60,7 @@ def balance_of(pieces: Iterable[Array]) -> Balance:
         inputs = inputs + weighted.reshape(piece.shape[1], -1).mean(1)
     squares = np.concatenate(columns)
     factors = nearest_powers(inputs / (np.count_nonzero(squares) or 1), _INPUT_EXPONENTS)
-    # After a Relu every `a * b` is positive, and their sum would outgrow the result.
+    # After a Relu every `a * b` is positive, and their sum would outgrow the result. With signs
+    # that change every two steps, pairs three steps apart alternate, wherever they start.
     factors[np.arange(len(factors)) % 4 > 1] *= -1
     return Balance(np.where(np.isfinite(squares), nearest_powers(squares), np.nan), factors)

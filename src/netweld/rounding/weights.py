@@ -11,6 +11,7 @@ _MOST_STORAGE_OPS = 4
 _SAMPLE, _GLANCE = 2048, 64
 _FEW_MAGNITUDES = 16
 _FINEST_FRACTION = 256
+_FEW_ZEROS = 0.2
 
 
 def is_trained_layer(node: ir.Node, kind: str) -> bool:
@@ -39,13 +40,19 @@ def is_hand_made(weight: Array) -> bool:
     """Whole, of few magnitudes, of one sign, or a symmetric filter. A sample decides."""
     sample = _sample(weight)
     sample = sample[sample != 0]
-    magnitudes = np.count_nonzero(np.diff(np.sort(np.abs(sample)), prepend=0))
+    ordered = np.sort(np.abs(sample))  # np.unique would import masked arrays
+    magnitudes = len(ordered) - np.count_nonzero(ordered[1:] == ordered[:-1])
     if magnitudes <= min(_FEW_MAGNITUDES, 3 * len(sample) // 4):
         return True
     if weight.dtype.kind in "iu":
         return False  # quantized weights are whole, and may be of one sign, however they were made
     is_whole = np.array_equal(sample * _FINEST_FRACTION, np.rint(sample * _FINEST_FRACTION))
     return is_whole or sample.min() > 0 or sample.max() < 0 or _is_symmetric(weight)
+
+
+def can_be_balanced(weight: Array) -> bool:
+    """Hand-made weights may promise exact sums, and zeros may be there to ignore large inputs."""
+    return np.mean(_sample(weight) == 0).item() <= _FEW_ZEROS and not is_hand_made(weight)
 
 
 def _sample(weight: Array) -> Array:
@@ -75,4 +82,4 @@ def _is_symmetric(weight: Array) -> bool:
 
 def _equal_in_size(first: Array, second: Array) -> bool:
     ours, theirs = np.abs(first.astype(np.float64)), np.abs(second.astype(np.float64))
-    return bool((np.abs(ours - theirs) <= 1e-5 * theirs).all())
+    return np.allclose(ours, theirs, rtol=1e-5, atol=0)

@@ -42,9 +42,10 @@ def call(
     f: VectorCode,
     emit: Callable[Concatenate[VectorCode, Arguments], None],
     *arguments: Arguments.args,
-    **_: Arguments.kwargs,
+    **named: Arguments.kwargs,
 ) -> None:
     """As `emit(f, *arguments)`. Values and indices, also in tuples and dataclasses, are passed."""
+    assert not named
     passed: list[Value] = []
 
     def parameter(given: Value | Index) -> _Parameter:

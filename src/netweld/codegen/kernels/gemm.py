@@ -103,7 +103,7 @@ class _Emitter:
                     positions = [[*unravel(row, rows), column + i] for i in range(height)]
                     self.tile(row * columns + column, positions, block, width, fold)
             return
-        inline = heights[: self.inline_heights]
+        inline = heights[: self.inline_count]
         for pixel, height in f.pieces(self.first, last, inline):
             self.tile(pixel, self.taps.coordinates(pixel, height), block, width, fold)
         if called := heights[len(inline) :]:
@@ -111,17 +111,16 @@ class _Emitter:
             self.called_tiles(first, last, called, block, width, fold)
 
     @property
-    def inline_heights(self) -> int:
-        """How many are not subroutines. A shallow sum would notice its way through the stack."""
+    def inline_count(self) -> int:
+        """Of the tile heights. The way through the stack would slow a shallow sum."""
         kernel, source = self.kernel, self.kernel.source
         if self.paired:
             return 0
         is_blocked = source.blocked == self.channel_axis and isinstance(source.shape[-1], int)
         is_plain = kernel.packed and kernel.is_pointwise and not (self.prologue or self.split)
         if is_blocked and is_plain and source.merged_stride(self.axes) == self.f.lanes:
-            is_pooled = set(self.taps.pixel_shape[1:]) == {
-                1
-            }  # a pixel an image seldom fills a tile
+            # One pixel of each image seldom fills a tile.
+            is_pooled = set(self.taps.pixel_shape[1:]) == {1}
             return 0 if self.results.epilogue.is_long or is_pooled else 1
         return len(kernel.tile.rows)
 

@@ -140,10 +140,17 @@ def _balance(
             f.store(place, vector)
         pairs.add(vectors)
     totals = _totals(f, pairs.sums)
-    # A row of zeros gives exact zeros.
-    back = f.select(f.compare("oeq", factors, 0.0), 0.0, f.div(1.0, factors))
-    for place, vector in zip(terms, (totals, back), strict=True):
-        f.store(place, f.shuffle(vector, vector, range(len(starts))))
+    note_terms(f, terms, (totals, undoing(f, factors)), len(starts))
+
+
+def undoing(f: VectorCode, factors: Value) -> Value:
+    """A row of zeros gives exact zeros."""
+    return f.select(f.compare("oeq", factors, 0.0), 0.0, f.div(1.0, factors))
+
+
+def note_terms(f: VectorCode, places: Sequence[Value], terms: Sequence[Value], rows: int) -> None:
+    for place, vector in zip(places, terms, strict=True):
+        f.store(place, f.shuffle(vector, vector, range(rows)))
 
 
 def balancing(
@@ -170,7 +177,7 @@ def balancing(
     return f.select(f.compare("oeq", carry[0], 0.0), 0.0, factors), carry[0]
 
 
-class PairedWeights:
+class WeightTerms:
     """The parts that follow a group's panels: see `Layout`."""
 
     def __init__(

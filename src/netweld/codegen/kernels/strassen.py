@@ -9,7 +9,7 @@ from netweld.codegen.builder.values import Int, Value, literal
 from netweld.codegen.builder.vector import VectorCode
 from netweld.codegen.kernels.lanes import combination
 from netweld.codegen.kernels.microkernel import Panel, fetching_next, odd_lines
-from netweld.codegen.kernels.pairs import AT_ONCE, Rows, balancing
+from netweld.codegen.kernels.pairs import AT_ONCE, Rows, balancing, note_terms, undoing
 from netweld.codegen.kernels.results import Results
 from netweld.codegen.kernels.tiles import Sources, Sums, sum_tile
 from netweld.codegen.kernels.windows import Computed, Windows
@@ -36,13 +36,14 @@ class StrassenWindows(Windows):
         self._scales, self._factors = (f.scratch(kernel.chunk + f.lanes) for _ in range(2))
 
     def stage(self, outer: Sequence[Int], first: Int, last: Int) -> None:
-        """A last row that has no neighbour takes itself for one."""
         f, length = self.f, (variable(self.f, self.steps), literal(1 / self.steps))
 
         def waiting(place: Int) -> Value:
             return f.advance(self._waiting, place * odd_lines(self.steps))
 
         for row, height in f.pieces(0, last - first, (AT_ONCE, 1)):
+            # From a cell's first row to its second. The last rows come singly: an even one makes a
+            # cell with itself, which the next one, if there is one, makes again.
             second = 1 if height > 1 else row % 2
             rows = Rows(f, row, [waiting(n if height > 1 else second) for n in range(height)])
             self.put(rows, outer, first + row)
@@ -89,9 +90,9 @@ class StrassenWindows(Windows):
                         self._finish(first, last, cell, cell * step + j * f.lanes, halves)
 
     def _finish(self, first: Int, last: Int, cell: Int, place: Int, blocks: Sequence[Int]) -> None:
-        f, results, weights = self.f, self.results, self.weights(self.results.outer)
+        f, results, terms = self.f, self.results, self.weight_terms(self.results.outer)
         products = [f.load(self._product(number, place)) for number in range(PRODUCTS)]
-        columns = [f.load(weights.columns(block), fixed=True) for block in blocks]
+        columns = [f.load(terms.columns(block), fixed=True) for block in blocks]
         for row in (0, 1):
             pixel = first + 2 * cell + row
             with f.when(not row or f.less(pixel, last)):
@@ -115,11 +116,9 @@ def _note_factors(
 ) -> None:
     """A row that is not finite is left out, so that it spoils only its own results."""
     scales, totals = balancing(f, starts, squares, steps, inverse_length)
-    back = f.select(f.compare("oeq", scales, 0.0), 0.0, f.div(1.0, scales))
     is_finite = f.compare("olt", totals, math.inf)
-    for place, vector, otherwise in zip(terms, (scales, back), (0.0, math.nan), strict=True):
-        chosen = f.select(is_finite, vector, otherwise)
-        f.store(place, f.shuffle(chosen, chosen, range(len(starts))))
+    factors = f.select(is_finite, scales, 0.0), f.select(is_finite, undoing(f, scales), math.nan)
+    note_terms(f, terms, factors, len(starts))
 
 
 def _add_quarters(

@@ -54,7 +54,7 @@ class Taps:
         return 0 if source.shape[axis] == 1 else self.f.size(source.strides[axis])
 
     def coordinates(self, pixel: Int, count: int = 1) -> list[list[Int]]:
-        """Those of consecutive pixels. Only the first takes divisions."""
+        """Those of consecutive pixels. Only the first takes divisions, and flat views need none."""
         f, sizes = self.f, self.f.sizes(self.pixel_shape)
         if self._is_flat:
             return [[0] * len(sizes)] * count

@@ -66,7 +66,7 @@ def _sum_tile(
     place: Sums,
     terms: Terms | None,
 ) -> None:
-    """The `runs` come before the sources' steps."""
+    """Whole `runs` have been taken out of the sources' steps, so that their number may vary."""
     (height, width), dot, run = shape, panel.dot, _run(f, sources, panel)
     sums, steps = [f.filled(0, dot.total)] * (height * width), runs * run + sources.steps
 

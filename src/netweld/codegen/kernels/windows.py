@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from netweld.codegen.builder.function import Function, Point
 from netweld.codegen.builder.values import Int, Value
 from netweld.codegen.kernels.microkernel import odd_lines
-from netweld.codegen.kernels.pairs import BalancedRows, PairedWeights, Rows, Terms
+from netweld.codegen.kernels.pairs import BalancedRows, Rows, Terms, WeightTerms
 from netweld.codegen.kernels.results import Results
 from netweld.codegen.kernels.tiles import Sources
 from netweld.dims import ceil_div
@@ -29,15 +29,15 @@ class Windows:
         self.channels = channels
         self.steps = self.channels * math.prod(window.size for window in kernel.windows)
 
-    def weights(self, outer: Sequence[Int]) -> PairedWeights:
+    def weight_terms(self, outer: Sequence[Int]) -> WeightTerms:
         f, dot = self.f, self.kernel.dot
         blocks = f.size(ceil_div(self.kernel.output.shape[-1], f.lanes))
         start = f.address(self.kernel.weights, Point(outer, None))
         end = f.advance(start, blocks * int(self.steps * f.lanes * dot.growth))
-        return PairedWeights(f, end, blocks, terms=1 + dot.is_paired)
+        return WeightTerms(f, end, blocks, terms=1 + dot.is_paired)
 
     def put(self, rows: Rows, outer: Sequence[Int], pixel: Int) -> None:
-        factors = self.weights(outer).inputs
+        factors = self.weight_terms(outer).inputs
         f, height, source = self.f, len(rows.starts), self.kernel.source
         ahead = _PIXELS_AHEAD * self.kernel.windows[-1].stride * f.lanes
         for tap in self.taps.each(outer, pixel, self.taps.coordinates(pixel, height), rows.squares):
@@ -78,4 +78,4 @@ class PairedWindows(Windows):
     def sources(self, outer: Sequence[Int], row: Int, block: Int) -> tuple[Sources, Terms]:
         """Of the tile that starts at this row of the chunk."""
         rows = Sources(self.f.advance(self.start, row * self.stride), self.stride, self.steps)
-        return rows, self.rows.terms(row, self.weights(outer).columns(block))
+        return rows, self.rows.terms(row, self.weight_terms(outer).columns(block))

@@ -10,8 +10,9 @@ from netweld.limits import MAX_TENSOR_BYTES
 from netweld.lower.op import Item, Op, buffers_read, buffers_written, scheduled
 from netweld.lower.passes.chains import chained
 from netweld.lower.passes.reuse import overwrite_inputs
-from netweld.lower.schedule.pools import stays_as_it_is, with_pools_fused
+from netweld.lower.schedule.pools import with_pools_fused
 from netweld.lower.schedule.setting import Setting
+from netweld.program.kernels import Kernel, Sliding, Winograd
 from netweld.program.program import (
     Assume,
     Branch,
@@ -35,7 +36,7 @@ from netweld.program.weights import Pack, Weights, pack, postpone
 class Linker:
     """Statements are numbered as they stand, and a buffer lives from its first to its last.
 
-    Each step is given to `settled`, and some as soon as no later pass can change them.
+    Every step is given to `settled` at the end, and some also as soon as they are scheduled.
     """
 
     def __init__(
@@ -120,7 +121,7 @@ class Linker:
             self.op_counts[op.name] += 1
         self.setting.choices.origins = op.origins
         for part in scheduled(op, self.setting):
-            if stage.steps and stays_as_it_is(stage.steps[-1].kernel, part.kernel):
+            if stage.steps and _is_settled(stage.steps[-1].kernel, part.kernel):
                 self._settled(stage.steps[-1])
             cost = part.flops, part.cycles
             stage.steps.append(
@@ -220,6 +221,11 @@ class Linker:
                     numbers[root], following = following, following + 1
                 heappush(ends, (last, numbers[root]))
         return numbers
+
+
+def _is_settled(kernel: Kernel, following: Kernel) -> bool:
+    """No chain takes a Winograd step, so only a pool after it could change it."""
+    return isinstance(kernel, Winograd) and not isinstance(following, Sliding)
 
 
 def _without_idle(block: list[Statement]) -> list[Statement]:

@@ -1,4 +1,4 @@
-"""When paired sums and Strassen's products are allowed, which both balance their operands."""
+"""Which layers may take paired sums or Strassen's products. Both work on balanced copies."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from netweld.lower.schedule.packing import Filters
 from netweld.lower.schedule.setting import Setting
 from netweld.program.dots import PAIRED, STRASSEN, Dot
 from netweld.program.view import ITEM_BYTES
-from netweld.rounding.weights import is_hand_made
+from netweld.rounding.weights import can_be_balanced
 
 _FEW_REGISTERS = 16
 
@@ -20,15 +20,17 @@ def may_pair(setting: Setting) -> bool:
 
 
 def balanced_dots(setting: Setting, job: Product) -> list[Dot]:
-    """Hand-made weights may promise exact results, such as whole numbers."""
     weights, source, lanes = job.weights, job.source, setting.lanes
     if not (setting.winograd and isinstance(weights, Filters) and job.zero is None):
         return []
     _, outputs, inputs, *_ = weights.array.shape
+    if inputs < lanes or not weights.array.size or not source.is_contiguous_along(source.rank - 1):
+        return []
     has_halves = not (outputs % (2 * lanes) or inputs % lanes or job.depth % (2 * lanes))
-    dots = [PAIRED] * may_pair(setting) + [STRASSEN] * has_halves
-    is_long = inputs >= lanes and source.is_contiguous_along(source.rank - 1)
-    return dots if dots and is_long and not is_hand_made(weights.array) else []
+    # A row takes on its neighbour's rounding, so that must never be another sample's.
+    is_one_picture = len(job.windows) > 2 and job.output.shape[job.pixel_axes.start] == 1
+    dots = [PAIRED] * may_pair(setting) + [STRASSEN] * (has_halves and is_one_picture)
+    return dots if dots and can_be_balanced(weights.array) else []
 
 
 def balanced_problem(setting: Setting, job: Product, problem: Problem, dot: Dot) -> Problem:

@@ -112,11 +112,9 @@ def tile_cycles(
     setting: Setting, tile: Tile, rows: int, depth: int, blocks: int, dot: Dot = FMA
 ) -> float:
     """The arithmetic of a whole product, with weights in the core's own caches."""
-    machine, total, depth, cell = setting.machine, 0.0, depth // dot.cell, dot.cell
-    block_bytes, lanes = (
-        setting.lanes * dot.weight_bytes,
-        setting.lanes if machine.isa.by_lane else 1,
-    )
+    machine, cell, total = setting.machine, dot.cell, 0.0
+    depth, block_bytes = depth // cell, setting.lanes * dot.weight_bytes
+    lanes = setting.lanes if machine.isa.by_lane else 1
     heights = _cover(rows, tile.rows)
     for columns, panels in _cover(blocks, tile.blocks):
         width = columns // cell
@@ -156,10 +154,8 @@ def arithmetic_of(
     setting: Setting, problem: Problem, work: Size | None = None
 ) -> Callable[[Tile], float]:
     """A tile's cycles for one run of rows, at the mean rate of the likely amounts of `work`."""
-    run, depth, blocks = (
-        problem.line or problem.rows,
-        *map(setting.typical, (problem.depth, problem.blocks)),
-    )
+    run = problem.line or problem.rows
+    depth, blocks = setting.typical(problem.depth), setting.typical(problem.blocks)
     likely = [
         (at.typical(run), share) for at, share in setting.shares(run if work is None else work)
     ]

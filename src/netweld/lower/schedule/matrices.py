@@ -29,7 +29,7 @@ from netweld.program.matrices import (
 from netweld.program.pairs import inverse
 from netweld.program.roles import Role
 from netweld.program.view import View
-from netweld.rounding.weights import is_hand_made
+from netweld.rounding.weights import can_be_balanced
 
 # The steps of a row that share a scale when it is rounded. Twice as many save a twentieth of the
 # time, but one outlier then costs more of its neighbours their digits.
@@ -200,7 +200,7 @@ class _Product:
 def _suits_pairs(setting: Setting, rows: Size, matrix: Matrix) -> bool:
     """Smaller ones would not repay the balancing."""
     is_large = min(setting.typical(rows) * 4, *matrix.values.shape) >= _FEWEST_PAIRED
-    return may_pair(setting) and is_large and bool(matrix.bits or not is_hand_made(matrix.values))
+    return may_pair(setting) and is_large and bool(matrix.bits or can_be_balanced(matrix.values))
 
 
 @scheduler.register

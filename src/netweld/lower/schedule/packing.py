@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import numpy as np
@@ -33,9 +33,8 @@ def pack_direct(
     setting: Setting, filters: Filters, width: int, fold: int = 1, dot: Dot = FMA
 ) -> View:
     setting.panel_widths[filters.key, dot] = width
-    layout = Layout(
-        dot.weight, setting.lanes, width, dot.depth, fold, (), dot.is_paired, dot == STRASSEN
-    )
+    layout = Layout(dot.weight, setting.lanes, width, dot.depth, fold)
+    layout = replace(layout, paired=dot == PAIRED, strassen=dot == STRASSEN)
     return _packed(setting, filters, layout)
 
 

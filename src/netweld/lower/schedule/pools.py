@@ -6,7 +6,7 @@ from dataclasses import replace
 from netweld.lower.passes.steps import count_users, merged
 from netweld.lower.tensors.layouts import same_elements
 from netweld.lower.tensors.memory import Memory
-from netweld.program.kernels import Kernel, Sliding, Window, Winograd
+from netweld.program.kernels import Sliding, Window, Winograd
 from netweld.program.program import Step
 
 _HALVING = (Window(), Window(2, 2), Window(2, 2))
@@ -23,11 +23,6 @@ def _can_take(convolution: Winograd, pool: Sliding) -> bool:
         and all(scheme.size % 2 == 0 for scheme in convolution.schemes)
         and all(window.dilation == 1 for window in convolution.windows)
     )
-
-
-def stays_as_it_is(kernel: Kernel, following: Kernel) -> bool:
-    """No chain takes a Winograd step, so only a pool after it could change it."""
-    return isinstance(kernel, Winograd) and not isinstance(following, Sliding)
 
 
 def with_pools_fused(

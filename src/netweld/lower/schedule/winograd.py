@@ -148,12 +148,8 @@ class _Work:
     """What a tile costs at one size, whatever its bands are."""
 
     def __init__(self, setting: Setting, problem: Problem, schemes: Schemes, tile: Tile) -> None:
-        self.machine, self.schemes, self.height, dot = (
-            setting.machine,
-            schemes,
-            tile.rows[0],
-            problem.dot,
-        )
+        self.machine, self.schemes, dot = setting.machine, schemes, problem.dot
+        self.height = tile.rows[0]
         self.outer, self.rows, depth, blocks = map(
             setting.typical, (problem.outer, problem.rows, problem.depth, problem.blocks)
         )

@@ -76,10 +76,9 @@ class Band:
         start = self.f.address(self.kernel.weights, Point([group], None))
         return self.f.advance(start, elements, self.dot.weight)
 
-    def tile_inputs(self, position: Int, row: Int, height: int, first: Int) -> list[Value]:
-        f, place = self.f, position * self.position_step + row * self.row_step + first
-        start = f.advance(self.transformed, place, self.dtype)
-        return [f.advance(start, n * self.row_step, self.dtype) for n in range(height)]
+    def inputs(self, position: Int, row: Int, first: Int = 0) -> Value:
+        place = position * self.position_step + row * self.row_step + first
+        return self.f.advance(self.transformed, place, self.dtype)
 
     def product(self, position: Int, row: Int, block: Int = 0) -> Value:
         """`block` counts within the panel."""

@@ -17,7 +17,7 @@ from netweld.codegen.kernels.microkernel import (
     fetching_next,
     vectors_per_line,
 )
-from netweld.codegen.kernels.pairs import BalancedRows, PairedWeights
+from netweld.codegen.kernels.pairs import BalancedRows, WeightTerms
 from netweld.codegen.kernels.reduce import neutral
 from netweld.codegen.kernels.tiles import Sources, Sums, sum_tile
 from netweld.codegen.kernels.winograd.band import Band, Corners
@@ -80,15 +80,15 @@ class _Emitter(Band):
             for block, number in f.ranges([(first_block, last_block), (first, last)]):
                 self.transform_output(group, number - first, block, block - first_block)
 
-    def paired_weights(self, group: Int) -> PairedWeights:
+    def weight_terms(self, group: Int) -> WeightTerms:
         f, per_block = self.f, self.positions * self.layers[0] * self.steps * self.f.lanes
         blocks = f.size(ceil_div(self.kernel.output.shape[-1], f.lanes))
-        return PairedWeights(f, self.weights(group, blocks * per_block), blocks, self.positions)
+        return WeightTerms(f, self.weights(group, blocks * per_block), blocks, self.positions)
 
     def balance(self, balanced: BalancedRows, group: Int, position: Int, count: Int) -> None:
         """Just before a position's first products, which then find the rows cached."""
-        f, factors, taps = self.f, self.paired_weights(group).inputs, self.layers[0]
-        (start,), steps = self.tile_inputs(position, 0, 1, 0), taps * self.steps
+        f, factors, taps = self.f, self.weight_terms(group).inputs, self.layers[0]
+        start, steps = self.inputs(position, 0), taps * self.steps
         first = position * self.kernel.longest_band
         for rows in balanced.fill(start, self.row_step, first, count, steps, steps):
             for tap, block in f.ranges([(0, taps), (0, self.blocks)], rows.squares):
@@ -176,17 +176,15 @@ class _Emitter(Band):
         steps = tall * wide * (taps * self.steps)
         panel = Panel(start, width * vector, vector, dot=self.dot)
         panel = fetching_next(f, panel, steps, kernel.prefetch, kernel.tile.rows[0], row, height)
-        loops = (
-            (taps, self.layer_start(1, 0, 0)),
-            (tall, self.layer_start(0, 1, 0)),
-            (wide, self.depth),
-        )
-        (rows,), terms = self.tile_inputs(position, row, 1, 0), None
-        sources = Sources(rows, self.row_step, self.steps, layers=loops)
+        rows, terms = self.inputs(position, row), None
         if self.balanced:
             sources = Sources(rows, self.row_step, taps * self.steps)
-            columns = self.paired_weights(group).columns(block, position)
+            columns = self.weight_terms(group).columns(block, position)
             terms = self.balanced.terms(position * kernel.longest_band + row, columns)
+        else:
+            distances = self.layer_start(1, 0, 0), self.layer_start(0, 1, 0), self.depth
+            layers = tuple(zip((taps, tall, wide), distances, strict=True))
+            sources = Sources(rows, self.row_step, self.steps, layers=layers)
         sums = Sums(self.product(position, row), self.product_steps[1])
         sum_tile(f, (height, width), sources, panel, sums, terms)
 

@@ -29,7 +29,7 @@ class Axis:
 
 @dataclass(frozen=True)
 class Patches:
-    """`blocks` are where those start that share a vector. `axes` are depth, height and width."""
+    """The source, from the start of each block in a vector. `axes` are depth, height and width."""
 
     blocks: Sequence[Value]
     dtype: str

@@ -63,7 +63,9 @@ class LateProducts:
         places = band.tile_products(position, row, height, self.width)
         sums = list(map(f.load, places))
         for phase in f.range(0, band.phases_at(self.across, x), carry=sums):
-            rows = band.tile_inputs(position, row, height, first + phase * band.depth)
+            rows = [
+                band.inputs(position, row + n, first + phase * band.depth) for n in range(height)
+            ]
             for start in rows:
                 for step in range(0, self.run, per_line("float32")):
                     f.prefetch(f.advance(start, band.position_step + step), 1)
