@@ -57,7 +57,7 @@ def assert_each_is_close(kind, rows, weights):
 def test_rows_and_columns_of_any_size(kind):
     rows = np.maximum(r(ROWS, DEPTH), 0) * spread(ROWS, 26)[:, None]
     weights = r(DEPTH, COLUMNS) * spread(COLUMNS, 6)
-    rows[3], weights[:, 5], weights[7] = 0, 0, 0
+    rows[3], weights[:, ::3], weights[::3] = 0, 0, 0
     assert_each_is_close(kind, rows, weights)
 
 
@@ -147,4 +147,4 @@ def test_strassen_never_joins_two_samples(signature, op, shape):
 def test_infinite_weights_raise_no_warning():
     weights = r(8, 8, 3, 3)
     weights[:, :, [0, 2], [0, 2]] = np.inf
-    assert can_be_balanced(weights)
+    assert can_be_balanced(weights, 0)

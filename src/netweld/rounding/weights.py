@@ -11,7 +11,7 @@ _MOST_STORAGE_OPS = 4
 _SAMPLE, _GLANCE = 2048, 64
 _FEW_MAGNITUDES = 16
 _FINEST_FRACTION = 256
-_FEW_ZEROS = 0.2
+_SOME_OUTPUTS, _DENSE = 16, 0.8
 
 
 def is_trained_layer(node: ir.Node, kind: str) -> bool:
@@ -50,9 +50,16 @@ def is_hand_made(weight: Array) -> bool:
     return is_whole or sample.min() > 0 or sample.max() < 0 or _is_symmetric(weight)
 
 
-def can_be_balanced(weight: Array) -> bool:
-    """Hand-made weights may promise exact sums, and zeros may be there to ignore large inputs."""
-    return np.mean(_sample(weight) == 0).item() <= _FEW_ZEROS and not is_hand_made(weight)
+def can_be_balanced(weight: Array, output_axis: int) -> bool:
+    """Hand-made weights may promise exact sums, and zeros may be there to ignore large inputs.
+
+    Outputs and inputs that are all zero do not count, since balancing leaves them out.
+    """
+    by_output = np.moveaxis(weight, output_axis, 0)
+    some = by_output[:: -(-len(by_output) // _SOME_OUTPUTS)]
+    is_set = (some != 0).reshape(len(some), -1)
+    alive = np.count_nonzero(is_set.any(0)) * np.count_nonzero(is_set.any(1))
+    return bool(np.count_nonzero(is_set) >= alive * _DENSE) and not is_hand_made(weight)
 
 
 def _sample(weight: Array) -> Array:

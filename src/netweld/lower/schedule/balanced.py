@@ -30,7 +30,7 @@ def balanced_dots(setting: Setting, job: Product) -> list[Dot]:
     # A row takes on its neighbour's rounding, so that must never be another sample's.
     is_one_picture = len(job.windows) > 2 and job.output.shape[job.pixel_axes.start] == 1
     dots = [PAIRED] * may_pair(setting) + [STRASSEN] * (has_halves and is_one_picture)
-    return dots if dots and can_be_balanced(weights.array) else []
+    return dots if dots and can_be_balanced(weights.array, 1) else []
 
 
 def balanced_problem(setting: Setting, job: Product, problem: Problem, dot: Dot) -> Problem:

@@ -200,7 +200,7 @@ class _Product:
 def _suits_pairs(setting: Setting, rows: Size, matrix: Matrix) -> bool:
     """Smaller ones would not repay the balancing."""
     is_large = min(setting.typical(rows) * 4, *matrix.values.shape) >= _FEWEST_PAIRED
-    return may_pair(setting) and is_large and bool(matrix.bits or can_be_balanced(matrix.values))
+    return may_pair(setting) and is_large and bool(matrix.bits or can_be_balanced(matrix.values, 0))
 
 
 @scheduler.register
