@@ -20,7 +20,11 @@ def product(kind, rows, weights, *, is_balanced=True, has_adders=True, **options
     if kind == "MatMul":
         text, x, w = "y = MatMul(x, w)", rows, weights
     elif kind != "Winograd":
-        text, x, w = "y = Conv(x, w)", rows.T[None, :, None], weights.T[..., None, None]
+        text, x, w = (
+            "y = Conv(x, w)",
+            rows.T.reshape(1, -1, 5, ROWS // 5),
+            weights.T[..., None, None],
+        )
     else:
         taps = np.float32([[1, 3, -2], [2, 5, 1], [-3, 2, 1]]) / 10
         x, w = np.tile(rows[..., None, None], (6, 6)), weights.T[..., None, None] * taps
@@ -38,7 +42,7 @@ def product(kind, rows, weights, *, is_balanced=True, has_adders=True, **options
     assert (name in used) == is_balanced, used
     assert not is_balanced or ("winograd" in used) == (kind == "Winograd")
     (y,) = session.run(None, feeds)
-    return y if kind == "MatMul" else y[..., 1, 1] if kind == "Winograd" else y[0, :, 0].T
+    return y if kind == "MatMul" else y[..., 1, 1] if kind == "Winograd" else y.reshape(-1, ROWS).T
 
 
 def spread(count, decades):
@@ -148,3 +152,15 @@ def test_infinite_weights_raise_no_warning():
     weights = r(8, 8, 3, 3)
     weights[:, :, [0, 2], [0, 2]] = np.inf
     assert can_be_balanced(weights, 0)
+
+
+@pytest.mark.parametrize("forced", [pairing_everywhere, strassen_everywhere])
+@pytest.mark.parametrize("lengths", [(50,), (1, 50), (50, 1)])
+def test_not_along_a_signal(forced, lengths):
+    x, weights = r(1, 64, *lengths), r(64, 64, *[1] * len(lengths))
+    model = build(
+        f"(float[{','.join(map(str, x.shape))}] x) => (float[] y)", "y = Conv(x, w)", w=weights
+    )
+    with forced():
+        used = " ".join(algorithms(netweld.compile(model, 1), {"x": x}))
+    assert "direct" in used and "pairs" not in used and "strassen" not in used

@@ -33,7 +33,9 @@ def even_channels(s):
     groups, inputs, outputs = s.pick(1, 1, 2), s.pick(32, 64, 96), s.pick(32, 64, 96, 160, 224)
     rank = s.pick(2, 2, 3)
     window, least = s.window(rank, s.pick((1,), (1, 2, 3)))
-    x = s.input(1, groups * inputs, *(s.size(LENGTHS[: 30 if rank == 2 else 9], n) for n in least))
+    x = s.input(
+        1, groups * inputs, *(s.size(LENGTHS[3 : 30 if rank == 2 else 9], n) for n in least)
+    )
     source = x = s.blocked(x, groups * inputs, rank) if s.pick(0, 1, 1) else x
     if s.pick(0, 1):
         source = s.op("Relu", s.op("Mul", x, s.weights(groups * inputs, *[1] * rank)))

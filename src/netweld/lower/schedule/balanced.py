@@ -26,6 +26,9 @@ def balanced_dots(setting: Setting, job: Product) -> list[Dot]:
     _, outputs, inputs, *_ = weights.array.shape
     if inputs < lanes or not weights.array.size or not source.is_contiguous_along(source.rank - 1):
         return []
+    spatial = job.output.shape[job.pixel_axes.start + 1 : -1]
+    if weights.array.ndim > 3 and sum(size != 1 for size in spatial) == 1:
+        return []  # a convolution along a signal: speech models amplify its rounding
     has_halves = not (outputs % (2 * lanes) or inputs % lanes or job.depth % (2 * lanes))
     # A row takes on its neighbour's rounding, so that must never be another sample's.
     is_one_picture = len(job.windows) > 2 and job.output.shape[job.pixel_axes.start] == 1
