@@ -261,8 +261,10 @@ def _plan(setting: Setting, problem: Problem, staged: bool, tile: Tile) -> Plan:
     cycles = max(cycles, waiting) + waiting / 4
     if dot == SPLIT:
         cycles += rows * depth * _SPLITTING
+    # Threads that share out a chunk's panels each copy its rows.
+    copies = math.ceil(machine.threads / (outer * max(sharers, math.ceil(rows / most))))
     if dot.is_paired:
-        cycles += rows * pairing_cycles(setting, depth, blocks)
+        cycles += rows * pairing_cycles(setting, depth * copies, blocks)
     if dot.cell > 1:
-        cycles += rows * (_BALANCING + _QUARTERING * (depth + blocks * setting.lanes))
+        cycles += rows * (_BALANCING + _QUARTERING * (depth * copies + blocks * setting.lanes))
     return Plan(cycles * outer, tile, cut, heavy and not _copies_rows(dot), prefetch, dot)

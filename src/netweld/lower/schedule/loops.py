@@ -116,7 +116,9 @@ def schedule_loop(setting: Setting, output: View, formula: Expr) -> Scheduled:
     runs = vector_last([output, *formula.views()], order, axis)
     output, formula = regrouped(output, runs), formula.with_views(partial(regrouped, runs=runs))
     kernel = Map(output, formula, task_nest(setting, output, TASK_VECTORS))
-    return Scheduled(kernel, "loop", _vectors(setting, output) * (2 + len(formula.terms()) // 2))
+    strided = sum(not suits(view, view.rank - 1) for view in formula.views())
+    each = 2 + len(formula.terms()) // 2 + strided * setting.lanes
+    return Scheduled(kernel, "loop", _vectors(setting, output) * each)
 
 
 @scheduler.register

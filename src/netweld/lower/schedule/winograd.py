@@ -164,7 +164,9 @@ class _Work:
         layers = down.phases * across.phases
         self.inputs = positions * lanes * dot.source_bytes * layers * math.ceil(depth / lanes)
         self.products = positions * lanes * ITEM_BYTES[dot.total] * tile.blocks[0]
-        self.pixel_bytes = (depth + blocks * lanes / dot.depth) * dot.source_bytes
+        # The cycles to get one cell's pixels from another core, and to hand its results to one.
+        pixels = down.size * across.size * dot.source_bytes / _REMOTE_RATE
+        self.getting, self.handing = pixels * depth, pixels * blocks * lanes / dot.depth
 
     def _total(self, bands: int, more_traffic: float = 0, more_transforms: float = 0) -> float:
         arithmetic = self.arithmetic + _late_cycles(self.schemes, self.rows, bands) * self.vectors
@@ -190,8 +192,9 @@ class _Work:
         if machine.threads == 1:
             return self._total(bands, traffic)
         # Threads that share a band each transform its input, which another core wrote.
-        moved = self.schemes[0].size * self.schemes[1].size * self.pixel_bytes / _REMOTE_RATE
-        again = (machine.threads - 1) * min(band, rows) * (self.into + moved)
+        again = min(band, rows) * (
+            (machine.threads - 1) * (self.into + self.getting) + self.handing
+        )
         uneven = imbalance(self.outer * bands, self.blocks, self.width, machine.threads)
         uneven = min(uneven * bands * min(band, rows) / rows, machine.threads)
         return self._total(bands, traffic, again if bands % machine.threads else 0) * uneven
