@@ -176,6 +176,12 @@ def plan_direct(setting: Setting, problem: Problem, staged: bool = False) -> Pla
 
 
 def _best_plan(setting: Setting, problem: Problem, staged: bool) -> Plan:
+    tile = min(tiles(setting, problem), key=_tile_cost(setting, problem, staged))
+    return _plan(setting, problem, staged, tile)
+
+
+def _tile_cost(setting: Setting, problem: Problem, staged: bool) -> Callable[[Tile], float]:
+    """Its arithmetic, and what threads lose to panels that do not share out evenly."""
     arithmetic, threads = arithmetic_of(setting, problem), setting.machine.threads
     blocks, is_heavy = setting.typical(problem.blocks), not staged and _is_heavy(setting, problem)
 
@@ -186,7 +192,7 @@ def _best_plan(setting: Setting, problem: Problem, staged: bool) -> Plan:
         )
         return arithmetic(tile) * (imbalance(1, blocks, width, threads) if shares_panels else 1)
 
-    return _plan(setting, problem, staged, min(tiles(setting, problem), key=cycles))
+    return cycles
 
 
 def imbalance(runs: int, blocks: int, width: int, threads: int) -> float:
@@ -213,7 +219,7 @@ def _is_heavy(setting: Setting, problem: Problem) -> bool:
 def other_plans(setting: Setting, problem: Problem, staged: bool) -> Iterator[Plan]:
     """Each differs from the best in one respect. They are for tuning to try."""
     by_width: dict[int, Tile] = {}
-    for tile in sorted(tiles(setting, problem), key=arithmetic_of(setting, problem)):
+    for tile in sorted(tiles(setting, problem), key=_tile_cost(setting, problem, staged)):
         by_width.setdefault(tile.blocks[0], tile)
     best, *others = (_plan(setting, problem, staged, tile) for tile in by_width.values())
     unit = maximum(problem.line or best.tile.rows[0], 1)

@@ -33,7 +33,7 @@ _MAX_PHASES = 2
 # Large weights that serve fewer transforms than this are not worth their memory.
 _FEWEST_USES = 8
 _PLANNED_IN_FULL = 4
-# No plan takes less than this part of its estimate.
+# A scheme is not planned if even this part of its estimate would lose.
 _BEST_CASE = 0.97
 _BANDS = (1, 12, 18, 24, 36, 48, 64)
 # Bytes per cycle from the cache of another core.
