@@ -180,8 +180,7 @@ class VectorCode(Code):
             offset += elements.constant * item
         if not offset:
             return pointer
-        text = f"getelementptr i8, {pointer.type} {pointer.ref}, i64 {offset:d}"
-        displaced = self.pure(text, "pointer", 0, (pointer,))
+        displaced = self._moved(pointer, offset)
         self._displaced[displaced] = pointer, offset
         return displaced
 

@@ -98,31 +98,6 @@ def _totals(f: VectorCode, vectors: Sequence[Value]) -> Value:
     return sums_of_rows(f, [*vectors] * (AT_ONCE // len(vectors)))
 
 
-class PairSums:
-    """Of some rows, which come a vector at a time. `carry` is for that loop."""
-
-    def __init__(self, f: VectorCode, count: int) -> None:
-        self.f, self._count = f, count
-        phases = ", ".join(f"i32 {lane % PAIRED_STEPS}" for lane in range(f.lanes))
-        # The sums, the vectors before, and each lane's step within its three.
-        self.carry = [*[f.filled(0.0)] * (2 * count), Value(f"<{phases}>", "int32", f.lanes)]
-
-    @property
-    def sums(self) -> list[Value]:
-        return self.carry[: self._count]
-
-    def add(self, vectors: Sequence[Value]) -> None:
-        f, (*befores, phases) = self.f, self.carry[self._count :]
-        is_second, sums = f.compare("eq", phases, 1), []
-        for total, before, vector in zip(self.sums, befores, vectors, strict=True):
-            partners = f.shuffle(before, vector, range(f.lanes - 1, 2 * f.lanes - 1))
-            sums.append(f.select(is_second, f.fma(vector, partners, total), total))
-        following = f.shuffle(
-            phases, phases, [(n + f.lanes) % PAIRED_STEPS for n in range(f.lanes)]
-        )
-        self.carry[:] = *sums, *vectors, following
-
-
 def _balance(
     f: VectorCode,
     starts: Sequence[Value],
@@ -132,15 +107,22 @@ def _balance(
     terms: Sequence[Value],
 ) -> None:
     factors, _ = balancing(f, starts, squares, steps, inverse_length)
-    pairs = PairSums(f, len(starts))
-    for step in f.range(0, steps, f.lanes, pairs.carry):
+    count, numbers = len(starts), ", ".join(f"i32 {n % PAIRED_STEPS}" for n in range(f.lanes))
+    # Each row's sum of pairs, each row's vector before, and each lane's step within its three.
+    carry = [*[f.filled(0.0)] * (2 * count), Value(f"<{numbers}>", "int32", f.lanes)]
+    for step in f.range(0, steps, f.lanes, carry):
         places = [f.advance(start, step) for start in starts]
         vectors = [f.mul(f.load(place), _lane(f, factors, n)) for n, place in enumerate(places)]
         for place, vector in zip(places, vectors, strict=True):
             f.store(place, vector)
-        pairs.add(vectors)
-    totals = _totals(f, pairs.sums)
-    note_terms(f, terms, (totals, undoing(f, factors)), len(starts))
+        *befores, phases = carry[count:]
+        is_second = f.compare("eq", phases, 1)
+        for n, (before, vector) in enumerate(zip(befores, vectors, strict=True)):
+            partners = f.shuffle(before, vector, range(f.lanes - 1, 2 * f.lanes - 1))
+            carry[n] = f.select(is_second, f.fma(vector, partners, carry[n]), carry[n])
+        following = [(n + f.lanes) % PAIRED_STEPS for n in range(f.lanes)]
+        carry[count:] = *vectors, f.shuffle(phases, phases, following)
+    note_terms(f, terms, (_totals(f, carry[:count]), undoing(f, factors)), count)
 
 
 def undoing(f: VectorCode, factors: Value) -> Value:
